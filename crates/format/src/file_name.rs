@@ -1,0 +1,58 @@
+//! The names of the files in a run directory.
+
+use std::ffi::OsStr;
+use std::fmt;
+
+use crate::CLEARED_ENVIRONMENT_FILE;
+use crate::identity::Identity;
+use crate::run::Unwritten;
+
+/// `stem` stands for one process.
+pub enum FileName<'a> {
+    Segment {
+        stem: &'a str,
+        sequence: u32,
+    },
+    /// An empty file: on a full disk, a name is all that can still be stored.
+    Unwritten {
+        stem: &'a str,
+        loss: Unwritten,
+    },
+}
+
+impl<'a> FileName<'a> {
+    pub fn parse(name: &'a OsStr) -> Option<Self> {
+        match name.to_str()?.split('.').collect::<Vec<_>>()[..] {
+            ["", ..] => None,
+            [stem, sequence, "kseg"] => {
+                Some(Self::Segment { stem, sequence: sequence.parse().ok()? })
+            }
+            [stem, work, errno, "klost"] => {
+                let loss = Unwritten { work: work.parse().ok()?, errno: errno.parse().ok()? };
+                Some(Self::Unwritten { stem, loss })
+            }
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for FileName<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Segment { stem, sequence } => write!(f, "{stem}.{sequence}.kseg"),
+            Self::Unwritten { stem, loss } => {
+                write!(f, "{stem}.{}.{}.klost", loss.work, loss.errno)
+            }
+        }
+    }
+}
+
+pub fn stem(identity: &Identity) -> String {
+    let host = identity.host.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    format!("{host}-{}-{:x}", identity.pid, identity.since_unix_ns)
+}
+
+/// Whether kernscope makes files of this name in a run directory.
+pub fn is_run_file(name: &OsStr) -> bool {
+    name == CLEARED_ENVIRONMENT_FILE || FileName::parse(name).is_some()
+}

@@ -1,0 +1,47 @@
+//! Vendor-neutral records, and the run directory that stores them (see `docs/run-format.md`).
+//!
+//! A process interns what it sees in a [`Catalog`], gathers rows in a [`Batch`] and hands both to
+//! its [`Writer`]. [`Run::open`] reads the directory at any moment, and [`Merge`] yields the rows
+//! of many processes in time order.
+
+#![forbid(unsafe_code)]
+
+mod agent_table;
+mod catalog;
+mod chunk;
+mod columns;
+mod file_name;
+mod identity;
+mod merge;
+mod notes;
+mod records;
+mod run;
+mod segment;
+mod time;
+mod writer;
+
+pub use agent_table::{AGENT_TABLE_SYMBOL, AGENT_TABLE_VERSION, AgentTable};
+pub use catalog::{Catalog, Definitions};
+pub use file_name::is_run_file;
+pub use identity::Identity;
+pub use merge::Merge;
+pub use notes::{Backend, Checkpoint, Device, Exit, Launch, Note, Notice, NoticeKind, Recording};
+pub use records::{
+    Call, CallClass, DeviceId, Event, GridUnit, Memory, MemoryChange, NameId, Op, OpId, OpKind,
+    Queue, QueueId, Untimed, Work,
+};
+pub use run::{Error, Process, Run, Unwritten};
+pub use time::{Nanos, Time};
+pub use writer::{Batch, Writer};
+
+/// The variable that tells an agent which run directory to write to.
+pub const RUN_DIR_VARIABLE: &str = "KERNSCOPE_DIR";
+
+/// The empty file that a process leaves when it starts a program without our variables.
+pub const CLEARED_ENVIRONMENT_FILE: &str = "cleared-environment";
+
+/// The variable that keeps the user's own `CUDA_INJECTION64_PATH`, which the agent loads first.
+pub const NEXT_INJECTION_VARIABLE: &str = "KERNSCOPE_NEXT_INJECTION";
+
+/// The variable that keeps a copy of `OPENCL_LAYERS`, if the user has layers too.
+pub const ALL_LAYERS_VARIABLE: &str = "KERNSCOPE_ALL_LAYERS";

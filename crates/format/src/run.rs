@@ -1,0 +1,192 @@
+//! A snapshot of a run directory.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::CLEARED_ENVIRONMENT_FILE;
+use crate::catalog::Definitions;
+use crate::chunk::Table;
+use crate::file_name::FileName;
+use crate::identity::Identity;
+use crate::notes::{Checkpoint, Device, Exit, Launch, Note, Notice, Recording};
+use crate::records::DeviceId;
+use crate::segment::{Ending, Segment};
+use crate::time::Time;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {path:?}")]
+    Unreadable { path: PathBuf, source: io::Error },
+    #[error("{path:?} holds no run; make one with `kernscope run -o DIR -- COMMAND`")]
+    NotARun { path: PathBuf },
+    #[error("{path:?} has format version {found} and this kernscope reads {known}; upgrade it")]
+    Version { path: PathBuf, found: u32, known: u32 },
+}
+
+/// Device work that a process recorded but could not store.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Unwritten {
+    pub work: u64,
+    /// Why the last write failed.
+    pub errno: i32,
+}
+
+/// Everything but the events, which [`Merge`](crate::Merge) streams. Times count from the start
+/// of the first launcher, except those in [`Process::identity`].
+pub struct Run {
+    /// Launchers and the processes that they followed, oldest first.
+    pub processes: Vec<Process>,
+    /// The losses of processes that stored nothing, or not everything.
+    pub unwritten: Vec<Unwritten>,
+    /// Files that could not be read to their end, other than the last of a process still open.
+    pub damaged: Vec<PathBuf>,
+    /// Some process started a program with an environment that lacks our variables.
+    pub environment_cleared: bool,
+}
+
+#[derive(Default)]
+pub struct Process {
+    pub identity: Identity,
+    /// Present for a launcher.
+    pub launch: Option<Launch>,
+    pub exit: Option<Exit>,
+    pub devices: BTreeMap<DeviceId, Device>,
+    pub recordings: Vec<Recording>,
+    pub notices: Vec<Notice>,
+    /// Absent until the process first uses a device.
+    pub checkpoint: Option<Checkpoint>,
+    pub definitions: Definitions,
+    pub(crate) segments: Vec<Segment>,
+    /// From the process's clock to the run's.
+    pub(crate) offset: i64,
+}
+
+impl Run {
+    pub fn open(directory: &Path) -> Result<Self, Error> {
+        let unreadable = |source| Error::Unreadable { path: directory.to_owned(), source };
+        let mut segments = BTreeMap::<String, BTreeMap<u32, PathBuf>>::new();
+        let mut unwritten = BTreeMap::<String, Unwritten>::new();
+        let mut environment_cleared = false;
+        for entry in directory.read_dir().map_err(unreadable)? {
+            let entry = entry.map_err(unreadable)?;
+            let name = entry.file_name();
+            match FileName::parse(&name) {
+                Some(FileName::Segment { stem, sequence }) => {
+                    segments.entry(stem.to_owned()).or_default().insert(sequence, entry.path());
+                }
+                Some(FileName::Unwritten { stem, loss }) => {
+                    let greatest = unwritten.entry(stem.to_owned()).or_insert(loss);
+                    greatest.work = greatest.work.max(loss.work);
+                }
+                None => environment_cleared |= name == CLEARED_ENVIRONMENT_FILE,
+            }
+        }
+        if segments.is_empty() && unwritten.is_empty() {
+            return Err(Error::NotARun { path: directory.to_owned() });
+        }
+
+        let mut run = Self {
+            processes: Vec::new(),
+            unwritten: unwritten.into_values().collect(),
+            damaged: Vec::new(),
+            environment_cleared,
+        };
+        for paths in segments.into_values() {
+            run.add_process(paths)?;
+        }
+        run.align_clocks();
+        Ok(run)
+    }
+
+    fn add_process(&mut self, paths: BTreeMap<u32, PathBuf>) -> Result<(), Error> {
+        let mut process = Process::default();
+        let mut definitions = Definitions::default();
+        let mut expected_sequence = 0;
+        for (sequence, path) in paths {
+            if sequence != expected_sequence {
+                self.damaged.push(
+                    path.with_extension("").with_extension(format!("{expected_sequence}.kseg")),
+                );
+            }
+            expected_sequence = sequence.saturating_add(1);
+            let segment = Segment::scan(path, &mut definitions, |note| process.add(note))?;
+            process.segments.push(segment);
+        }
+        process.definitions = definitions;
+        let is_identified = process.identity != Identity::default();
+        for (index, segment) in process.segments.iter().enumerate() {
+            let may_be_cut =
+                is_identified && process.is_open() && index + 1 == process.segments.len();
+            if segment.ending == Ending::Corrupt || (segment.ending == Ending::Cut && !may_be_cut) {
+                self.damaged.push(segment.path.clone());
+            }
+        }
+        if is_identified {
+            self.processes.push(process);
+        }
+        Ok(())
+    }
+
+    /// Hosts are aligned by their wall clocks, read once for each boot, so that a step of the
+    /// wall clock moves no process against its neighbours.
+    fn align_clocks(&mut self) {
+        self.processes.sort_by_key(|process| process.identity.since);
+        let mut to_unix = HashMap::new();
+        for process in &mut self.processes {
+            let Identity { host, boot, since, since_unix_ns, .. } = &process.identity;
+            let own = since_unix_ns.wrapping_sub(since.0) as i64;
+            process.offset = *to_unix.entry((host.clone(), boot.clone())).or_insert(own);
+        }
+        self.processes.sort_by_key(|process| process.identity.since.shifted(process.offset));
+        let first = self.processes.first();
+        let origin = first.map_or(Time(0), |first| first.identity.since.shifted(first.offset));
+        for process in &mut self.processes {
+            process.move_clock(process.offset.wrapping_sub(origin.0 as i64));
+        }
+    }
+
+    /// From the start of the first device work to the end of the last.
+    pub fn work_bounds(&self) -> Option<(Time, Time)> {
+        let bounds = self.processes.iter().flat_map(|process| {
+            let stored = process.segments.iter().filter_map(|s| s.bounds[Table::Work as usize]);
+            stored.map(|(start, end)| (start.shifted(process.offset), end.shifted(process.offset)))
+        });
+        bounds.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+    }
+}
+
+impl Process {
+    /// Whether it has yet to record its end: it still runs, or it was killed.
+    pub fn is_open(&self) -> bool {
+        match self.launch {
+            Some(_) => self.exit.is_none(),
+            None => self.checkpoint.is_some_and(|checkpoint| !checkpoint.closed),
+        }
+    }
+
+    fn add(&mut self, note: Note) {
+        fn add_once<T: PartialEq>(all: &mut Vec<T>, one: T) {
+            if !all.contains(&one) {
+                all.push(one);
+            }
+        }
+        match note {
+            Note::Identity(identity) => self.identity = identity,
+            Note::Launch(launch) => self.launch = Some(launch),
+            Note::Exit(exit) => self.exit = Some(exit),
+            Note::Device(device) => drop(self.devices.insert(device.id, device)),
+            Note::Recording(recording) => add_once(&mut self.recordings, recording),
+            Note::Notice(notice) => add_once(&mut self.notices, notice),
+            Note::Checkpoint(checkpoint) => self.checkpoint = Some(checkpoint),
+        }
+    }
+
+    fn move_clock(&mut self, offset: i64) {
+        self.offset = offset;
+        let times = (self.exit.iter_mut().map(|exit| &mut exit.time))
+            .chain(self.recordings.iter_mut().map(|recording| &mut recording.time))
+            .chain(self.checkpoint.iter_mut().flat_map(|c| [&mut c.time, &mut c.good_until]));
+        times.for_each(|time| *time = time.shifted(offset));
+    }
+}
