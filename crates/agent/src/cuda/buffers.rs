@@ -1,0 +1,84 @@
+//! The buffers that CUPTI fills with records.
+
+use std::ffi::c_void;
+
+use foldhash::HashMap;
+use kernscope_format::Time;
+
+use super::{GUARD, TRACER, activities};
+use crate::process::lock;
+
+/// Each launching thread has its own, and one running kernel holds back all the records in it.
+const BUFFER_BYTES: usize = 256 << 10;
+/// Only the used part of a buffer is zeroed again, so that the rest takes no memory.
+const ABANDONED_RECORD_BYTES: usize = 4096;
+/// Reuse spares the launching thread its page faults.
+const MOST_SPARE: usize = 32;
+/// One gigabyte. Beyond that, CUPTI drops records and counts them.
+const MOST_LENT: usize = 4096;
+
+#[derive(Default)]
+pub struct Buffers {
+    spare: Vec<usize>,
+    lent: HashMap<usize, Time>,
+}
+
+impl Buffers {
+    /// The records still with CUPTI were all begun after this.
+    pub fn oldest_lent(&self) -> Option<Time> {
+        self.lent.values().copied().min()
+    }
+
+    fn lend(&mut self) -> Option<*mut u8> {
+        (self.lent.len() < MOST_LENT).then_some(())?;
+        // From the C heap, since a client that takes CUPTI from us frees what it is handed.
+        // SAFETY: calloc has no requirements.
+        let fresh = || unsafe { libc::calloc(1, BUFFER_BYTES) }.expose_provenance();
+        let address =
+            Some(self.spare.pop().unwrap_or_else(fresh)).filter(|&address| address != 0)?;
+        self.lent.insert(address, Time::now());
+        Some(std::ptr::with_exposed_provenance_mut(address))
+    }
+
+    /// # Safety
+    /// `buffer` must be zeroed, and no longer CUPTI's.
+    unsafe fn take_back(&mut self, buffer: *mut u8) {
+        match self.lent.remove(&buffer.addr()) {
+            Some(_) if self.spare.len() < MOST_SPARE => self.spare.push(buffer.addr()),
+            // SAFETY: we allocated it.
+            Some(_) => unsafe { libc::free(buffer.cast()) },
+            None => {}
+        }
+    }
+}
+
+pub unsafe extern "C" fn on_requested(
+    buffer: *mut *mut u8,
+    bytes: *mut usize,
+    most_records: *mut usize,
+) {
+    let lent = GUARD.run(|| lock(&TRACER.get()?.buffers).lend()).flatten();
+    // SAFETY: CUPTI passes valid places.
+    unsafe {
+        (*buffer, *bytes) = lent.map_or((std::ptr::null_mut(), 0), |lent| (lent, BUFFER_BYTES));
+        *most_records = 0;
+    }
+}
+
+pub unsafe extern "C" fn on_completed(
+    _: *mut c_void,
+    _: u32,
+    buffer: *mut u8,
+    bytes: usize,
+    valid: usize,
+) {
+    GUARD.run(|| {
+        let Some(tracer) = TRACER.get().filter(|_| !buffer.is_null()) else { return };
+        // SAFETY: CUPTI is done with the buffer, and wrote `valid` of its `bytes`.
+        unsafe {
+            activities::record_all(tracer, std::slice::from_raw_parts_mut(buffer, valid));
+            buffer.write_bytes(0, bytes.min(valid + ABANDONED_RECORD_BYTES));
+            lock(&tracer.buffers).take_back(buffer);
+        }
+    });
+}

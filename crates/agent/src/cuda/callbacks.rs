@@ -1,0 +1,117 @@
+//! CUPTI's callbacks, which run on the program's threads and must not call the driver.
+
+use std::ffi::{CStr, c_void};
+use std::sync::atomic::Ordering::Relaxed;
+
+use kernscope_format::{Backend, Call, Memory, MemoryChange, NoticeKind, Time};
+use kernscope_vendor::cupti::{
+    ApiCallback, CallbackId, Domain, Kind, ResourceCallback, Site, StateCallback,
+};
+
+use super::{FIX, GUARD, TRACER, Tracer};
+use crate::lifecycle;
+use crate::process::{lock, thread_id};
+
+pub unsafe extern "C" fn on_event(
+    _: *mut c_void,
+    domain: Domain,
+    id: CallbackId,
+    data: *const c_void,
+) {
+    GUARD.run(|| {
+        let Some(tracer) = TRACER.get() else { return };
+        // SAFETY: the domain says what `data` is, and it lives until we return.
+        unsafe {
+            match (domain, id) {
+                (Domain::DRIVER_API, _) => driver_call(tracer, id, &*data.cast()),
+                (Domain::RESOURCE, CallbackId::RESOURCE_CU_INIT_FINISHED) => {
+                    watch_migrations(tracer)
+                }
+                (Domain::RESOURCE, CallbackId::RESOURCE_CONTEXT_CREATED) => context_created(tracer),
+                (Domain::RESOURCE, CallbackId::RESOURCE_CONTEXT_DESTROY_STARTING) => {
+                    context_destroyed(tracer, &*data.cast());
+                }
+                (Domain::STATE, CallbackId::STATE_FATAL_ERROR) => {
+                    fatal_error(tracer, &*data.cast())
+                }
+                _ => {}
+            }
+        }
+    });
+}
+
+fn watch_migrations(tracer: &Tracer) {
+    let cupti = &tracer.cupti;
+    match cupti
+        .configure_migrations()
+        .and_then(|()| cupti.set_records(Kind::UNIFIED_MEMORY_COUNTER, true))
+    {
+        Ok(()) => tracer.has_migrations.store(true, Relaxed),
+        Err(error) => _ = tracer.why_no_migrations.set(error),
+    }
+}
+
+fn context_created(tracer: &Tracer) {
+    if !tracer.has_context.swap(true, Relaxed) {
+        tracer.recorder.start();
+        lifecycle::flush_at_exit();
+    }
+}
+
+unsafe fn context_destroyed(tracer: &Tracer, resource: &ResourceCallback) {
+    // SAFETY: the context is alive until this callback returns.
+    if let Ok(context) = unsafe { tracer.cupti.context_id(resource.context) } {
+        let (time, change) = (Time::now(), MemoryChange::ContextDestroyed);
+        tracer.recorder.log().memory(Memory { time, change, context, ..Memory::default() });
+    }
+}
+
+/// CUPTI shuts itself down after this.
+unsafe fn fatal_error(tracer: &Tracer, state: &StateCallback) {
+    tracer.is_detached.store(true, Relaxed);
+    // SAFETY: the message is a string or null.
+    let detail =
+        if state.message.is_null() { c"" } else { unsafe { CStr::from_ptr(state.message) } };
+    let (versions, status, detail) = (tracer.versions(), state.status, detail.to_string_lossy());
+    tracer.notice(
+        NoticeKind::VendorLibraryFailed,
+        format!("{versions} gave up with error {status}: {detail}. {FIX}"),
+    );
+    tracer.recorder.store_notes();
+}
+
+unsafe fn driver_call(tracer: &Tracer, id: CallbackId, call: &ApiCallback) {
+    // SAFETY: CUPTI keeps the scratch word from the call's entry to its exit.
+    let (Some(function), Some(entered)) =
+        (tracer.functions.get(id), unsafe { call.scratch.as_mut() })
+    else {
+        return;
+    };
+    let now = Time::now();
+    if call.site == Site::ENTER {
+        *entered = now.0;
+        return;
+    }
+    let mut log = tracer.recorder.log();
+    let (start, name) = (Time(*entered), log.catalog.name(function.name.as_bytes()));
+    let (class, thread, correlation) = (function.class, thread_id(), call.correlation);
+    log.call(Call { start, name, class, thread, correlation, ..Call::default() }, now);
+
+    // SAFETY: at a call's exit, its status is there and its arguments are still valid.
+    if unsafe { call.status.as_ref() } != Some(&0) {
+        return;
+    }
+    tracer.launches.fetch_add(function.launches_kernel.into(), Relaxed);
+    if let ("cuMemAllocManaged", Some(error)) = (function.name, tracer.why_no_migrations.get()) {
+        log.notice(
+            NoticeKind::Unavailable,
+            format!("Managed memory's migrations are not shown: {error}."),
+        );
+    }
+    let report = |change, ordinal: u32, address, bytes| {
+        let device = log.device(Backend::Cuda, ordinal.into());
+        log.memory(Memory { time: now, change, device, context: 0, address, bytes });
+    };
+    // SAFETY: the parameters are those of the named function, which succeeded.
+    unsafe { lock(&tracer.virtual_memory).after_call(function.name, call.parameters, report) };
+}

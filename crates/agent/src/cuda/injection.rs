@@ -1,0 +1,173 @@
+//! Starts CUDA tracing, and settles who owns CUPTI, which serves one client in a process.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, OnceLock};
+
+use kernscope_format::{NEXT_INJECTION_VARIABLE, NoticeKind, Time};
+use kernscope_vendor::Error;
+use kernscope_vendor::cuda::Driver;
+use kernscope_vendor::cupti::{self, CallbackId, Cupti, Domain, Status, Subscriber};
+
+use super::{FIX, Functions, GUARD, TRACER, Tracer, buffers, callbacks, versions};
+use crate::lifecycle;
+use crate::recorder::Recorder;
+
+static CEDED: AtomicBool = AtomicBool::new(false);
+
+/// The driver calls this from `cuInit`.
+#[unsafe(no_mangle)]
+extern "C" fn InitializeInjection() -> c_int {
+    static ENTERED: AtomicBool = AtomicBool::new(false);
+    if !ENTERED.swap(true, SeqCst) {
+        GUARD.run(|| {
+            let earlier = run_earlier_injection();
+            let Some(recorder) = Recorder::get() else { return };
+            if !CEDED.load(SeqCst)
+                && let Err((kind, message)) = start(recorder, earlier)
+            {
+                recorder.log().notice(kind, message);
+            }
+            recorder.store_notes();
+        });
+    }
+    1
+}
+
+/// The library that `CUDA_INJECTION64_PATH` named before the launcher took the variable.
+fn run_earlier_injection() -> Option<String> {
+    let path = CString::new(std::env::var_os(NEXT_INJECTION_VARIABLE)?.into_vec()).ok()?;
+    // SAFETY: the user asked the driver to load this library and to call this function.
+    unsafe {
+        let library = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY).as_mut()?;
+        let entry = libc::dlsym(library, c"InitializeInjection".as_ptr());
+        std::mem::transmute::<*mut c_void, Option<extern "C" fn() -> c_int>>(entry)?();
+    }
+    Some(path.to_string_lossy().into_owned())
+}
+
+type Failure = (NoticeKind, String);
+
+fn failed(cause: String) -> Failure {
+    (NoticeKind::VendorLibraryFailed, format!("CUDA was not traced: {cause}. {FIX}"))
+}
+
+fn start(recorder: &'static Recorder, earlier: Option<String>) -> Result<(), Failure> {
+    let driver = Driver::load().map_err(|error| failed(error.to_string()))?;
+    let (cupti, subscriber) = subscribe(&driver, earlier)?;
+    let (tracer, _) = TRACER.set(Tracer {
+        recorder,
+        functions: Functions::new(&cupti),
+        cupti_path: CString::new(cupti.path.as_os_str().as_bytes()).unwrap_or_default(),
+        driver,
+        cupti,
+        subscriber,
+        buffers: Mutex::default(),
+        virtual_memory: Mutex::default(),
+        control: Mutex::default(),
+        has_context: AtomicBool::new(false),
+        has_migrations: AtomicBool::new(false),
+        why_no_migrations: OnceLock::new(),
+        is_forcing: AtomicBool::new(false),
+        is_detached: AtomicBool::new(false),
+        launches: AtomicU64::new(0),
+        kernels: AtomicU64::new(0),
+    });
+    configure(tracer).map_err(|error| {
+        tracer.detach();
+        failed(format!("{error}, with {}", tracer.versions()))
+    })?;
+    recorder.add_source(tracer);
+    lifecycle::flush_at_exit();
+    Ok(())
+}
+
+/// Tries each copy of CUPTI in turn, and reports why the best one failed.
+fn subscribe(driver: &Driver, earlier: Option<String>) -> Result<(Cupti, Subscriber), Failure> {
+    let mut first_cause = None;
+    for path in cupti::candidates(driver.version.major()) {
+        // SAFETY: the path has CUPTI's name, or the user gave it as CUPTI's.
+        let cause = match unsafe { Cupti::load(&path) } {
+            Err(_) if path.parent() == Some("".as_ref()) => continue,
+            Err(error) => error.to_string(),
+            Ok(cupti) if !cupti.version.is_supported() => {
+                format!("kernscope reads CUPTI 12 and 13, and found {}", versions(&cupti, driver))
+            }
+            Ok(cupti) => match cupti.subscribe(callbacks::on_event) {
+                Ok(subscriber) => return Ok((cupti, subscriber)),
+                Err(error)
+                    if error.code() == Some(Status::ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED.0) =>
+                {
+                    let owner = earlier.unwrap_or_else(|| "Another profiler or a debugger".into());
+                    return Err(got_records(&owner, "all"));
+                }
+                Err(error) => format!("{error}, with {}", versions(&cupti, driver)),
+            },
+        };
+        first_cause.get_or_insert(cause);
+    }
+    let missing = || format!("no CUPTI library was found for this CUDA {} driver", driver.version);
+    Err(failed(first_cause.unwrap_or_else(missing)))
+}
+
+fn configure(tracer: &Tracer) -> Result<(), Error> {
+    extern "C" fn clock() -> u64 {
+        Time::now().0
+    }
+    let watch = |event| tracer.cupti.set_callback(tracer.subscriber, event, true);
+    watch((Domain::RESOURCE, CallbackId::RESOURCE_CU_INIT_FINISHED))?;
+    watch((Domain::RESOURCE, CallbackId::RESOURCE_CONTEXT_CREATED))?;
+    watch((Domain::RESOURCE, CallbackId::RESOURCE_CONTEXT_DESTROY_STARTING))?;
+    // Early releases of CUPTI 12 lack this domain.
+    let _ = watch((Domain::STATE, CallbackId::STATE_FATAL_ERROR));
+    // SAFETY: `buffers` lends zeroed, aligned buffers, and keeps them until they come back.
+    unsafe { tracer.cupti.take_buffers(clock, buffers::on_requested, buffers::on_completed)? };
+    tracer.set_recording(true)
+}
+
+fn got_records(owner: &str, which: &str) -> Failure {
+    let message = format!(
+        "{owner} got {which} of this process's CUDA records, since CUPTI serves one profiler at a \
+         time. Turn it off to have them here."
+    );
+    (NoticeKind::OtherProfilerGotRecords, message)
+}
+
+/// The preload library calls this when `claimant` is about to use CUPTI. PyTorch goes on when it
+/// is refused. Others may stop the program, so they get their way.
+///
+/// # Safety
+/// `claimant` must be a string.
+pub unsafe extern "C" fn on_claim(claimant: *const c_char, insists: bool) -> *const c_char {
+    // SAFETY: the caller vouches for it.
+    let path = unsafe { CStr::from_ptr(claimant) }.to_string_lossy();
+    let library = path.rsplit('/').next().unwrap_or_default();
+    let is_torch = library.starts_with("libtorch");
+    let owner = match library {
+        _ if is_torch => "torch.profiler",
+        _ if library.starts_with("libproton") => "Proton",
+        "" => "The program's own profiler",
+        other => other,
+    };
+    GUARD.run(|| {
+        let recorder = Recorder::get()?;
+        let (kind, message) = if CEDED.load(SeqCst) {
+            return None;
+        } else if is_torch && !insists {
+            let message = "kernscope got the CUDA records and torch.profiler got none, since CUPTI \
+                           serves one profiler at a time.";
+            (NoticeKind::OtherProfilerRefused, message.into())
+        } else {
+            CEDED.store(true, SeqCst);
+            let tracer = TRACER.get().filter(|tracer| !tracer.is_detached.load(Relaxed));
+            tracer.map(Tracer::detach);
+            got_records(owner, if tracer.is_some() { "the rest" } else { "all" })
+        };
+        recorder.log().notice(kind, message);
+        recorder.store_notes();
+        Some(())
+    });
+    TRACER.get().map_or(std::ptr::null(), |tracer| tracer.cupti_path.as_ptr())
+}

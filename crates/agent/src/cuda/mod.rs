@@ -1,0 +1,194 @@
+//! CUDA, through CUPTI.
+
+mod activities;
+mod buffers;
+mod callbacks;
+mod functions;
+mod injection;
+mod virtual_memory;
+
+use std::ffi::CString;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, OnceLock};
+
+pub use injection::on_claim;
+use kernscope_format::{Backend, NoticeKind, Time};
+use kernscope_vendor::Error;
+use kernscope_vendor::cuda::Driver;
+use kernscope_vendor::cupti::{Cupti, Domain, Kind, Subscriber};
+
+use crate::guard::Guard;
+use crate::process::{PerProcess, lock};
+use crate::recorder::{Flush, Recorder, Source};
+use buffers::Buffers;
+use functions::Functions;
+use virtual_memory::VirtualMemory;
+
+static TRACER: PerProcess<Tracer> = PerProcess::new();
+static GUARD: Guard = Guard::new("CUDA");
+
+/// `CONCURRENT_KERNEL`, since plain `KERNEL` would serialise the program.
+const KINDS: [Kind; 6] = [
+    Kind::CONCURRENT_KERNEL,
+    Kind::MEMCPY,
+    Kind::MEMCPY2,
+    Kind::MEMSET,
+    Kind::MEMORY2,
+    Kind::OVERHEAD,
+];
+
+struct Tracer {
+    recorder: &'static Recorder,
+    driver: Driver,
+    cupti: Cupti,
+    cupti_path: CString,
+    subscriber: Subscriber,
+    functions: Functions,
+    buffers: Mutex<Buffers>,
+    virtual_memory: Mutex<VirtualMemory>,
+    /// Held over our own flushes and switches. Callbacks never take it.
+    control: Mutex<Control>,
+    has_context: AtomicBool,
+    has_migrations: AtomicBool,
+    why_no_migrations: OnceLock<Error>,
+    is_forcing: AtomicBool,
+    /// CUPTI is gone, or is someone else's, and must not be called again.
+    is_detached: AtomicBool,
+    launches: AtomicU64,
+    kernels: AtomicU64,
+}
+
+#[derive(Default)]
+struct Control {
+    is_on: bool,
+    devices_described: bool,
+}
+
+pub fn forget() {
+    TRACER.forget();
+}
+
+impl Tracer {
+    fn versions(&self) -> String {
+        versions(&self.cupti, &self.driver)
+    }
+
+    fn notice(&self, kind: NoticeKind, message: String) {
+        self.recorder.log().notice(kind, message);
+    }
+
+    fn set_recording(&self, on: bool) -> Result<(), Error> {
+        let mut control = lock(&self.control);
+        if control.is_on == on {
+            return Ok(());
+        }
+        control.is_on = on;
+        for kind in KINDS {
+            self.cupti.set_records(kind, on)?;
+        }
+        if self.has_migrations.load(Relaxed) {
+            self.cupti.set_records(Kind::UNIFIED_MEMORY_COUNTER, on)?;
+        }
+        for (id, function) in self.functions.iter() {
+            let by_callback =
+                || self.cupti.set_callback(self.subscriber, (Domain::DRIVER_API, id), on);
+            let by_record = function.is_frequent().then(|| self.cupti.set_function_records(id, on));
+            // CUPTI lists some functions that it cannot trace; device work does not depend on them.
+            let _ = by_record.flatten().unwrap_or_else(by_callback);
+        }
+        self.recorder.log().switched(Backend::Cuda, on, self.versions());
+        Ok(())
+    }
+
+    /// CUPTI forbids driver calls in its callbacks, so this waits for the collector.
+    fn describe_devices(&self) {
+        let count = self.driver.device_count().unwrap_or(0);
+        for (ordinal, device) in (0..count).filter_map(|n| Some((n, self.driver.device(n).ok()?))) {
+            if !self.cupti.version.knows(device.compute_major) {
+                let (versions, name) = (self.versions(), &device.name);
+                self.notice(
+                    NoticeKind::VendorLibraryFailed,
+                    format!("{versions} is too old for the {name}. {FIX}"),
+                );
+            }
+            let mut log = self.recorder.log();
+            let id = log.device(Backend::Cuda, ordinal.into());
+            log.describe(id, device.name, device.uuid);
+        }
+    }
+
+    fn flush(&self, flush: Flush) -> Time {
+        let mut control = lock(&self.control);
+        let began = Time::now();
+        if self.is_detached.load(Relaxed) || !self.has_context.load(Relaxed) {
+            return began;
+        }
+        if !std::mem::replace(&mut control.devices_described, true) {
+            self.describe_devices();
+        }
+        let is_last = flush > Flush::Plain;
+        self.is_forcing.store(is_last, Relaxed);
+        if let Err(error) = self.cupti.flush(is_last) {
+            self.notice(
+                NoticeKind::VendorLibraryFailed,
+                format!("{error}, with {}.", self.versions()),
+            );
+        }
+        self.is_forcing.store(flush == Flush::Exit, Relaxed);
+        self.is_detached.fetch_or(flush == Flush::Exit, Relaxed);
+        let dropped = self.cupti.take_dropped();
+        self.recorder.log().dropped += dropped;
+        let held_since = lock(&self.buffers).oldest_lent().filter(|&since| since < began);
+        if is_last {
+            self.check_nothing_is_missing(held_since.is_some());
+        }
+        held_since.unwrap_or(began)
+    }
+
+    fn check_nothing_is_missing(&self, buffers_are_missing: bool) {
+        if buffers_are_missing {
+            let message = "CUPTI did not return all our records: another profiler in the process \
+                           seems to have taken them. Turn that profiler off.";
+            self.notice(NoticeKind::OtherProfilerGotRecords, message.into());
+        } else if self.launches.load(Relaxed) > 0 && self.kernels.load(Relaxed) == 0 {
+            let message = format!(
+                "Kernels were launched, but {} recorded none. Unless they were all captured into \
+                 graphs that never ran, it does not support this GPU. {FIX}",
+                self.versions()
+            );
+            self.notice(NoticeKind::VendorLibraryFailed, message);
+        }
+    }
+
+    /// Stores what we have, and leaves CUPTI to another client for good.
+    fn detach(&self) {
+        let _ = self.set_recording(false);
+        self.flush(Flush::Leave);
+        let _control = lock(&self.control);
+        self.is_detached.store(true, Relaxed);
+        let _ = self.cupti.unsubscribe(self.subscriber);
+    }
+}
+
+impl Source for Tracer {
+    fn backend(&self) -> Backend {
+        Backend::Cuda
+    }
+
+    fn collect(&self, flush: Flush) -> Time {
+        GUARD.run(|| self.flush(flush)).unwrap_or(Time::MAX)
+    }
+
+    fn switch(&self, on: bool) -> bool {
+        !self.is_detached.load(Relaxed) && self.set_recording(on).is_ok()
+    }
+}
+
+const FIX: &str = "Install the CUPTI of the driver's CUDA version (`pip install nvidia-cuda-cupti`, \
+                   or `nvidia-cuda-cupti-cu12`), or name its library in KERNSCOPE_CUPTI.";
+
+fn versions(cupti: &Cupti, driver: &Driver) -> String {
+    let (version, path) = (cupti.version, cupti.path.display());
+    format!("CUPTI {version} ({path}) on a CUDA {} driver", driver.version)
+}

@@ -1,0 +1,18 @@
+//! The library that records device work inside a profiled program.
+//!
+//! Vendors load it through their own hooks: `InitializeInjection` for CUDA, and a layer for OpenCL.
+//! Each backend turns its vendor's events into rows of the one [`recorder`], whose threads store
+//! them. It must never harm the program: see "Rules for the agent" in `docs/architecture.md`.
+
+mod cuda;
+mod guard;
+mod host;
+mod lifecycle;
+mod log;
+mod opencl;
+mod process;
+mod recorder;
+mod table;
+
+/// Lets the crate that embeds this library build it.
+pub const MANIFEST_DIR: &str = env!("CARGO_MANIFEST_DIR");

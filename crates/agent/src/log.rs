@@ -1,0 +1,129 @@
+//! What has been recorded and not yet handed to the writer.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use kernscope_format::{
+    Backend, Batch, Call, Catalog, Device, DeviceId, Memory, Nanos, Note, Notice, NoticeKind, OpId,
+    Recording, Time, Untimed, Work,
+};
+
+/// With this many events waiting for a slow writer, more are dropped. They take about 15 MB.
+pub const MOST_EVENTS: usize = 320_000;
+const MOST_NOTICES: usize = 32;
+/// How far a vendor's timestamp may lie outside the time that the process has been recording.
+const CLOCK_TOLERANCE: Nanos = Nanos::from_millis(1000);
+
+pub struct Log {
+    pub catalog: Catalog,
+    pub batch: Batch,
+    /// Device work that was lost.
+    pub dropped: u64,
+    plausible: Range<Time>,
+    devices: Vec<(Backend, u64)>,
+    notices: HashSet<Notice>,
+}
+
+impl Log {
+    pub fn new(since: Time) -> Self {
+        Self {
+            catalog: Catalog::default(),
+            batch: Batch::default(),
+            dropped: 0,
+            plausible: since.shifted(-(CLOCK_TOLERANCE.0 as i64)).max(Time(1))..since,
+            devices: Vec::new(),
+            notices: HashSet::new(),
+        }
+    }
+
+    /// The id of the device that `backend` knows as `handle`.
+    #[inline]
+    pub fn device(&mut self, backend: Backend, handle: u64) -> DeviceId {
+        let known = self.devices.iter().position(|&device| device == (backend, handle));
+        DeviceId(known.unwrap_or_else(|| {
+            self.devices.push((backend, handle));
+            self.devices.len() - 1
+        }) as u32)
+    }
+
+    pub fn describe(&mut self, id: DeviceId, name: String, key: String) {
+        self.batch.notes.push(Note::Device(Device { id, name, key }));
+    }
+
+    pub fn switched(&mut self, backend: Backend, on: bool, through: String) {
+        self.batch.notes.push(Note::Recording(Recording {
+            time: Time::now(),
+            backend,
+            on,
+            through,
+        }));
+    }
+
+    pub fn notice(&mut self, kind: NoticeKind, message: String) {
+        let notice = Notice { kind, message };
+        if self.notices.len() < MOST_NOTICES && self.notices.insert(notice.clone()) {
+            self.batch.notes.push(Note::Notice(notice));
+        }
+    }
+
+    /// Records `work` as lasting until `end`, or as untimed if its times cannot be right. A copy
+    /// with nothing to do may take no time at all, but a kernel may not.
+    #[inline]
+    pub fn work(&mut self, mut work: Work, end: Time, is_kernel: bool) {
+        work.duration = end - work.start;
+        if !self.is_plausible(work.start, end) || (is_kernel && end == work.start) {
+            self.untimed(work.op, false);
+        } else if self.has_room(true) {
+            self.batch.work.push(work);
+        }
+    }
+
+    pub fn untimed(&mut self, op: OpId, unfinished: bool) {
+        if self.has_room(true) {
+            self.batch.untimed.push(Untimed { noticed: Time::now(), op, unfinished });
+        }
+    }
+
+    #[inline]
+    pub fn call(&mut self, mut call: Call, end: Time) {
+        call.duration = end - call.start;
+        if self.is_plausible(call.start, end) && self.has_room(false) {
+            self.batch.calls.push(call);
+        }
+    }
+
+    pub fn memory(&mut self, mut memory: Memory) {
+        if !self.is_plausible(memory.time, memory.time) {
+            memory.time = Time::now();
+        }
+        if self.has_room(false) {
+            self.batch.memory.push(memory);
+        }
+    }
+
+    #[inline]
+    fn is_plausible(&mut self, start: Time, end: Time) -> bool {
+        if end >= self.plausible.end {
+            self.plausible.end = Time::now() + CLOCK_TOLERANCE;
+        }
+        self.plausible.start <= start && start <= end && end < self.plausible.end
+    }
+
+    #[inline]
+    fn has_room(&mut self, is_work: bool) -> bool {
+        let has_room = self.batch.events() < MOST_EVENTS;
+        if !has_room {
+            self.overflow(is_work);
+        }
+        has_room
+    }
+
+    #[cold]
+    fn overflow(&mut self, is_work: bool) {
+        self.dropped += u64::from(is_work);
+        if !self.notices.iter().any(|notice| notice.kind == NoticeKind::WriteFailed) {
+            let message = "The run directory was too slow to keep up; give -o a local disk.";
+            self.notice(NoticeKind::WriteFailed, message.into());
+        }
+    }
+}

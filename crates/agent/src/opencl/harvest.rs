@@ -1,0 +1,179 @@
+//! Reads the times of finished commands from their events, without ever waiting for one.
+
+use std::collections::VecDeque;
+
+use foldhash::HashSet;
+use kernscope_format::{Call, CallClass, DeviceId, NameId, OpId, QueueId, Time, Work};
+use kernscope_vendor::opencl::{
+    CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, CL_PROFILING_COMMAND_END,
+    CL_PROFILING_COMMAND_QUEUED, CL_PROFILING_COMMAND_START, cl_event, cl_int,
+};
+
+use super::clock::DeviceClock;
+use super::{forward, query};
+use crate::recorder::Recorder;
+
+/// Rows go to the log in batches of this size, to take its lock rarely.
+const ROWS_PER_BATCH: usize = 256;
+
+/// A command whose event we hold a reference to.
+pub struct Pending {
+    pub event: usize,
+    pub function: NameId,
+    pub op: OpId,
+    pub queue: QueueId,
+    pub device: DeviceId,
+    pub thread: u32,
+    pub correlation: u32,
+    pub bytes: u64,
+    /// When the enqueue call began and returned; zero where that was not measured.
+    pub entered: Time,
+    pub returned: Time,
+    pub is_kernel: bool,
+    pub blocked: bool,
+    pub in_order: bool,
+}
+
+impl Pending {
+    fn event(&self) -> cl_event {
+        std::ptr::with_exposed_provenance_mut(self.event)
+    }
+}
+
+/// Times are the device's.
+struct Finished {
+    command: Pending,
+    queued: u64,
+    start: u64,
+    end: u64,
+}
+
+#[derive(Default)]
+pub struct Harvest {
+    /// Checked from the front by the program's threads, while the events are still in their cache.
+    pub recent: VecDeque<Pending>,
+    /// Found unfinished by a sweep, and set aside so that they block no later ones.
+    stragglers: Vec<Pending>,
+    finished: Vec<Finished>,
+    clocks: Vec<DeviceClock>,
+}
+
+impl Harvest {
+    pub fn holds(&self, event: usize) -> bool {
+        self.recent.iter().chain(&self.stragglers).any(|command| command.event == event)
+    }
+
+    /// Takes recent commands up to the first that has not finished.
+    #[inline]
+    pub fn take_recent(&mut self, recorder: &Recorder) {
+        while let Some(end) = self.recent.front().and_then(end_of) {
+            let Some(command) = self.recent.pop_front() else { break };
+            self.finish(command, end, recorder);
+        }
+    }
+
+    /// Takes every command that has ended. If `is_last`, the others are counted as unfinished.
+    pub fn sweep(&mut self, recorder: &Recorder, is_last: bool, pace: impl Fn()) {
+        let mut commands = std::mem::take(&mut self.stragglers);
+        commands.extend(self.recent.drain(..));
+        let mut stalled_queues = HashSet::default();
+        for command in commands {
+            if !is_last && stalled_queues.contains(&command.queue) {
+                self.stragglers.push(command);
+                continue;
+            }
+            if self.finished.is_empty() {
+                pace();
+            }
+            // The status comes first: a command that ends in between must not look untimed.
+            // SAFETY: we hold a reference to the event.
+            let status: Option<cl_int> = unsafe {
+                query!(clGetEventInfo(command.event(), CL_EVENT_COMMAND_EXECUTION_STATUS))
+            };
+            match (status.unwrap_or(-1), end_of(&command)) {
+                (_, Some(end)) => self.finish(command, end, recorder),
+                (status @ ..=CL_COMPLETE, None) => {
+                    recorder.log().untimed(command.op, status != CL_COMPLETE);
+                    // SAFETY: this is our reference.
+                    unsafe { forward!(clReleaseEvent(command.event())) };
+                }
+                _ if is_last => recorder.log().untimed(command.op, true),
+                _ => {
+                    stalled_queues.extend(command.in_order.then_some(command.queue));
+                    self.stragglers.push(command);
+                }
+            }
+        }
+        self.log_finished(recorder);
+    }
+
+    #[inline]
+    fn finish(&mut self, command: Pending, end: u64, recorder: &Recorder) {
+        let event = command.event();
+        // SAFETY: we hold a reference to the event, until here.
+        let (queued, start) = unsafe {
+            let time = |which| query!(clGetEventProfilingInfo(event, which)).unwrap_or(0u64);
+            let times = (time(CL_PROFILING_COMMAND_QUEUED), time(CL_PROFILING_COMMAND_START));
+            forward!(clReleaseEvent(event));
+            times
+        };
+        let queued = if queued <= start { queued } else { 0 };
+        let clock = self.clocks.get(command.device.index());
+        if command.returned != Time(0) || !clock.is_some_and(DeviceClock::is_known) {
+            self.observe_clock(&command, queued, start, end);
+        }
+        self.finished.push(Finished { command, queued, start, end });
+        if self.finished.len() >= ROWS_PER_BATCH {
+            self.log_finished(recorder);
+        }
+    }
+
+    #[cold]
+    fn observe_clock(&mut self, command: &Pending, queued: u64, start: u64, end: u64) {
+        let index = command.device.index();
+        self.clocks.resize(self.clocks.len().max(index + 1), DeviceClock::default());
+        let entered = Some(command.entered).filter(|&time| time != Time(0));
+        match (queued, start) {
+            (_, 0) => {}
+            // It overtook the commands that were timed on the host.
+            _ if command.returned == Time(0) => {
+                self.clocks[index].observe(end, None, Some(Time::now()))
+            }
+            (0, _) => self.clocks[index].observe(start, entered, None),
+            _ => self.clocks[index].observe(queued, entered, Some(command.returned)),
+        }
+    }
+
+    fn log_finished(&mut self, recorder: &Recorder) {
+        self.clocks.iter_mut().for_each(DeviceClock::settle);
+        let mut log = recorder.log();
+        for Finished { command, queued, start, end } in self.finished.drain(..) {
+            let clock = self.clocks[command.device.index()];
+            let Pending { function: name, op, queue, thread, correlation, bytes, .. } = command;
+            let (class, entered, returned) = match command.blocked {
+                true => (CallClass::BlockingCopy, command.entered, command.returned),
+                false => (CallClass::Launch, clock.to_host(queued), clock.to_host(queued)),
+            };
+            log.call(
+                Call { start: entered, name, class, thread, correlation, ..Call::default() },
+                returned,
+            );
+            let work = Work {
+                start: clock.to_host(start),
+                op,
+                queue,
+                correlation,
+                bytes,
+                ..Work::default()
+            };
+            log.work(work, clock.to_host(end), command.is_kernel);
+        }
+    }
+}
+
+/// There is no end time until the command has finished.
+#[inline]
+fn end_of(command: &Pending) -> Option<u64> {
+    // SAFETY: we hold a reference to the event.
+    unsafe { query!(clGetEventProfilingInfo(command.event(), CL_PROFILING_COMMAND_END)) }
+}

@@ -1,0 +1,294 @@
+//! The process's one recorder, and its two threads.
+//!
+//! The collector asks each backend for what has finished. The writer stores the log, so that a
+//! slow disk holds up neither the program nor the collector.
+
+use std::ops::{Deref, DerefMut};
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use kernscope_format::{
+    Backend, Batch, Checkpoint, Identity, NoticeKind, RUN_DIR_VARIABLE, Time, Writer,
+};
+
+use crate::guard::Guard;
+use crate::lifecycle;
+use crate::log::{Log, MOST_EVENTS};
+use crate::process::{self, PerProcess, lock};
+
+/// CUPTI gives up a buffer on the second flush after it was begun, so a kill loses two periods.
+const PERIOD: Duration = Duration::from_millis(200);
+const IDLE_CHECKPOINT_PERIOD: Duration = Duration::from_secs(2);
+/// After a flush for `exec`, a checkpoint would reopen the run just before the process is gone.
+const PAUSE_AFTER_LEAVE: Duration = Duration::from_secs(1);
+/// How long the program may be kept from ending.
+const FLUSH_LIMIT: Duration = Duration::from_secs(5);
+/// How long a write may take before vendors' threads stop waiting for it.
+const SLOW_WRITE: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_micros(200);
+const EVENTS_PER_WRITE: usize = 1 << 15;
+
+static RECORDER: PerProcess<Recorder> = PerProcess::new();
+static GUARD: Guard = Guard::new("the run");
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Flush {
+    /// Takes what has finished.
+    Plain,
+    /// Before `_exit` or `exec`: takes everything. A failed `exec` returns, and recording goes on.
+    Leave,
+    /// From an exit handler: takes everything, and vendors' libraries may be gone afterwards.
+    Exit,
+}
+
+/// A backend that holds records until it is asked for them.
+pub trait Source: Sync {
+    fn backend(&self) -> Backend;
+    /// Moves finished work to the log. Returns the time up to which nothing is held back.
+    fn collect(&self, flush: Flush) -> Time;
+    fn switch(&self, on: bool) -> bool;
+}
+
+pub struct Recorder {
+    pid: u32,
+    log: Mutex<Log>,
+    writer: Mutex<Writer>,
+    sources: Mutex<Vec<&'static dyn Source>>,
+    started: AtomicBool,
+    collector_thread: OnceLock<Thread>,
+    writer_thread: OnceLock<Thread>,
+    writing_since: Mutex<Option<Instant>>,
+    /// Flushes are numbered. Only atomics are involved, as `_exit` may come from a signal handler.
+    requested: AtomicU64,
+    leave_requested: AtomicBool,
+    exit_requested: AtomicBool,
+    collected: AtomicU64,
+    stored: AtomicU64,
+    exiting: AtomicBool,
+}
+
+impl Recorder {
+    /// `None` unless the process runs under a launcher.
+    pub fn get() -> Option<&'static Self> {
+        Self::existing().or_else(|| {
+            let directory = PathBuf::from(std::env::var_os(RUN_DIR_VARIABLE)?);
+            let (recorder, _) = RECORDER.set(Self::new(directory));
+            lifecycle::attach();
+            Some(recorder)
+        })
+    }
+
+    #[inline]
+    pub fn existing() -> Option<&'static Self> {
+        RECORDER.get()
+    }
+
+    pub fn forget() {
+        RECORDER.forget();
+    }
+
+    fn new(directory: PathBuf) -> Self {
+        let identity = Identity::of_this_process();
+        Self {
+            pid: identity.pid,
+            log: Mutex::new(Log::new(identity.since)),
+            writer: Mutex::new(Writer::new(directory, identity)),
+            sources: Mutex::default(),
+            started: AtomicBool::new(false),
+            collector_thread: OnceLock::new(),
+            writer_thread: OnceLock::new(),
+            writing_since: Mutex::default(),
+            requested: AtomicU64::new(0),
+            leave_requested: AtomicBool::new(false),
+            exit_requested: AtomicBool::new(false),
+            collected: AtomicU64::new(0),
+            stored: AtomicU64::new(0),
+            exiting: AtomicBool::new(false),
+        }
+    }
+
+    /// Never call a vendor's library while holding this, other than to read a buffer.
+    #[inline]
+    pub fn log(&self) -> LogGuard<'_> {
+        LogGuard { log: lock(&self.log), recorder: self }
+    }
+
+    pub fn add_source(&self, source: &'static dyn Source) {
+        lock(&self.sources).push(source);
+    }
+
+    pub fn switch(&self, backend: Backend, on: bool) -> bool {
+        let source = lock(&self.sources).iter().copied().find(|source| source.backend() == backend);
+        source.is_some_and(|source| source.switch(on))
+    }
+
+    pub fn is_exiting(&self) -> bool {
+        self.exiting.load(Relaxed)
+    }
+
+    /// Stores the notes so far from this thread, for a process that may never use a device.
+    pub fn store_notes(&self) {
+        if !self.started.load(SeqCst) {
+            self.store(&mut Batch::default());
+        }
+    }
+
+    /// Starts the threads, at the first use of a device.
+    pub fn start(&'static self) {
+        if self.started.swap(true, SeqCst) {
+            return;
+        }
+        // From here on, a run that this process never closes reads as incomplete.
+        self.log().batch.checkpoint = Some(Checkpoint::now(Time::now(), 0, false));
+        self.store(&mut Batch::default());
+        let spawn = |name, slot: &OnceLock<Thread>, body: fn(&Self)| {
+            process::spawn(name, move || _ = GUARD.run(|| body(self)))
+                .map(|thread| _ = slot.set(thread))
+        };
+        let spawned = spawn("kernscope-write", &self.writer_thread, Self::write_loop)
+            .and_then(|()| spawn("kernscope-poll", &self.collector_thread, Self::collect_loop));
+        if let Err(error) = spawned {
+            self.log()
+                .notice(NoticeKind::AgentFailed, format!("No thread could be started: {error}."));
+            self.store(&mut Batch::default());
+        }
+    }
+
+    /// Says whether everything was stored in time. It does nothing in the child of a `vfork`.
+    pub fn flush(&self, flush: Flush) -> bool {
+        let Some(collector) =
+            self.collector_thread.get().filter(|_| self.pid == std::process::id())
+        else {
+            return false;
+        };
+        self.leave_requested.fetch_or(flush == Flush::Leave, SeqCst);
+        self.exit_requested.fetch_or(flush == Flush::Exit, SeqCst);
+        let ticket = self.requested.fetch_add(1, SeqCst) + 1;
+        collector.unpark();
+        let deadline = Instant::now() + FLUSH_LIMIT;
+        while self.stored.load(SeqCst) < ticket {
+            if Instant::now() > deadline {
+                return false;
+            }
+            thread::sleep(POLL);
+        }
+        true
+    }
+
+    /// Lets a burst of records wait for a healthy writer. Not for the program's own threads.
+    pub fn wait_for_room(&self) {
+        let deadline = Instant::now() + SLOW_WRITE;
+        while self.log().batch.events() > MOST_EVENTS / 2 {
+            let is_slow =
+                lock(&self.writing_since).is_some_and(|since| since.elapsed() > SLOW_WRITE);
+            if is_slow || self.is_exiting() || Instant::now() > deadline {
+                return;
+            }
+            thread::sleep(POLL);
+        }
+    }
+
+    fn collect_loop(&self) {
+        let mut due = Instant::now() + PERIOD;
+        let mut last_checkpoint = Instant::now();
+        let mut was_busy = false;
+        loop {
+            let ticket = self.requested.load(SeqCst);
+            let is_requested = ticket > self.collected.load(SeqCst);
+            if !is_requested && self.is_exiting() {
+                thread::park();
+                continue;
+            } else if !is_requested && Instant::now() < due {
+                thread::park_timeout(due.saturating_duration_since(Instant::now()));
+                continue;
+            }
+            let flush = match is_requested && self.leave_requested.swap(false, SeqCst) {
+                _ if self.exit_requested.load(SeqCst) => Flush::Exit,
+                true => Flush::Leave,
+                false => Flush::Plain,
+            };
+            let began = Time::now();
+            let sources = lock(&self.sources).clone();
+            let good_until =
+                sources.iter().map(|source| source.collect(flush)).fold(began, Time::min);
+
+            let mut log = self.log();
+            let is_busy = log.batch.events() + log.batch.notes.len() > 0;
+            let is_stale = last_checkpoint.elapsed() > IDLE_CHECKPOINT_PERIOD;
+            if is_requested || is_busy || was_busy || is_stale {
+                log.batch.checkpoint =
+                    Some(Checkpoint::now(good_until, log.dropped, flush > Flush::Plain));
+                last_checkpoint = Instant::now();
+            }
+            self.exiting.store(flush == Flush::Exit, Relaxed);
+            self.collected.store(ticket, SeqCst);
+            was_busy = is_busy || flush == Flush::Leave;
+            due = Instant::now() + if flush == Flush::Leave { PAUSE_AFTER_LEAVE } else { PERIOD };
+        }
+    }
+
+    fn write_loop(&self) {
+        let mut spare = Batch::default();
+        loop {
+            while self.is_worth_writing(&lock(&self.log)) {
+                self.store(&mut spare);
+            }
+            thread::park();
+        }
+    }
+
+    /// Once exiting, an unasked write could be cut short and leave a damaged file.
+    #[inline]
+    fn is_worth_writing(&self, log: &Log) -> bool {
+        log.batch.checkpoint.is_some()
+            || (log.batch.events() >= EVENTS_PER_WRITE && !self.is_exiting())
+    }
+
+    fn store(&self, spare: &mut Batch) {
+        let mut writer = lock(&self.writer);
+        let mut log = lock(&self.log);
+        std::mem::swap(&mut log.batch, spare);
+        spare.definitions = log.catalog.take_new();
+        let ticket = self.collected.load(SeqCst);
+        drop(log);
+        *lock(&self.writing_since) = Some(Instant::now());
+        // The writer counts a failure in the run itself.
+        let _ = writer.write(spare);
+        *lock(&self.writing_since) = None;
+        self.stored.store(ticket, SeqCst);
+    }
+}
+
+/// Wakes the writer when it is let go with enough to write.
+pub struct LogGuard<'a> {
+    log: MutexGuard<'a, Log>,
+    recorder: &'a Recorder,
+}
+
+impl Deref for LogGuard<'_> {
+    type Target = Log;
+    #[inline]
+    fn deref(&self) -> &Log {
+        &self.log
+    }
+}
+
+impl DerefMut for LogGuard<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Log {
+        &mut self.log
+    }
+}
+
+impl Drop for LogGuard<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.recorder.is_worth_writing(&self.log) {
+            self.recorder.writer_thread.get().map(Thread::unpark);
+        }
+    }
+}

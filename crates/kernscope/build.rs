@@ -1,0 +1,55 @@
+//! Builds the agent and the preload library as shared libraries, for embedding.
+
+use std::env;
+use std::hash::{DefaultHasher, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+fn main() {
+    let mut hasher = DefaultHasher::new();
+    for (variable, library) in [
+        // It must catch its own panics, and outlive the `dlclose` of a loader that it turns down.
+        ("AGENT", build(kernscope_agent::MANIFEST_DIR, "kernscope_agent", "unwind", &[])),
+        (
+            "PRELOAD",
+            build(
+                kernscope_preload::MANIFEST_DIR,
+                "kernscope_preload",
+                "abort",
+                &["--features=hooks"],
+            ),
+        ),
+    ] {
+        hasher.write(&std::fs::read(&library).expect("the library was built"));
+        println!("cargo::rustc-env=KERNSCOPE_{variable}_LIBRARY={}", library.display());
+    }
+    println!("cargo::rustc-env=KERNSCOPE_LIBRARIES_HASH={:016x}", hasher.finish());
+    println!("cargo::rerun-if-changed={}/src", kernscope_preload::MANIFEST_DIR);
+}
+
+/// Always optimised: even under a debug build of ours, it runs inside someone's program.
+fn build(crate_dir: &str, name: &str, panic: &str, arguments: &[&str]) -> PathBuf {
+    let variable = |name| env::var_os(name).expect("Cargo sets it for build scripts");
+    let target = variable("TARGET");
+    let directory = Path::new(&variable("OUT_DIR")).join(name);
+    let status = Command::new(variable("CARGO"))
+        .args(["rustc", "--release", "--lib", "--crate-type=cdylib", "--manifest-path"])
+        .arg(Path::new(crate_dir).join("Cargo.toml"))
+        .args([
+            "--target".as_ref(),
+            target.as_os_str(),
+            "--target-dir".as_ref(),
+            directory.as_os_str(),
+        ])
+        .args(arguments)
+        .args(["--", "-Clink-arg=-Wl,-z,nodelete", "-Clink-arg=-Wl,-z,defs"])
+        .env("CARGO_BUILD_BUILD_DIR", &directory)
+        .env("CARGO_PROFILE_RELEASE_PANIC", panic)
+        .env("CARGO_PROFILE_RELEASE_LTO", "fat")
+        .env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "1")
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .status()
+        .expect("Cargo starts");
+    assert!(status.success(), "building {name} failed");
+    directory.join(target).join("release").join(format!("lib{name}.so"))
+}

@@ -1,0 +1,51 @@
+//! The way from a program to the agent in its process.
+
+use std::mem::ManuallyDrop;
+
+use kernscope_format::{AGENT_TABLE_SYMBOL, AGENT_TABLE_VERSION, AgentTable, Backend, Time};
+
+use crate::{AGENT_VARIABLE, Error, Libraries};
+
+/// The one agent of this process. It records only under `kernscope run`; elsewhere its methods
+/// do nothing and return `false`.
+#[derive(Clone, Copy)]
+pub struct Agent(&'static AgentTable);
+
+impl Agent {
+    /// Finds the agent that a launcher injects, or else loads the embedded one.
+    pub fn attach() -> Result<Self, Error> {
+        let path = match std::env::var_os(AGENT_VARIABLE) {
+            Some(injected) => injected.into(),
+            None => Libraries::unpack()?.agent,
+        };
+        // SAFETY: the library is an agent and is never unloaded. Every version of its table
+        // starts with the version, and the rest is read only if that is ours.
+        unsafe {
+            let library = ManuallyDrop::new(libloading::Library::new(path)?);
+            let table: *const AgentTable = *library.get(AGENT_TABLE_SYMBOL.to_bytes_with_nul())?;
+            match *table.cast::<u32>() {
+                AGENT_TABLE_VERSION => Ok(Self(&*table)),
+                theirs => Err(Error::VersionMismatch { ours: AGENT_TABLE_VERSION, theirs }),
+            }
+        }
+    }
+
+    /// Switches a backend that the program has already begun to use. Says whether it could.
+    pub fn set_recording(self, backend: Backend, on: bool) -> bool {
+        (self.0.enable)(backend, on)
+    }
+
+    /// Stores the work that has finished. Says whether that was done within five seconds.
+    pub fn flush(self) -> bool {
+        (self.0.flush)()
+    }
+
+    /// Runs `body`, which uses `threads` host threads, and records it as a kernel of the CPU.
+    pub fn host_kernel<T>(self, name: &str, threads: u32, body: impl FnOnce() -> T) -> T {
+        let start = Time::now();
+        let result = body();
+        // SAFETY: the pointer and length are a slice's.
+        unsafe { (self.0.host_kernel)(name.as_ptr(), name.len(), threads, start, Time::now()) };
+        result
+    }
+}

@@ -1,0 +1,288 @@
+//! The functions that the library replaces.
+//!
+//! They may run in a signal handler or after `vfork`, so they neither allocate nor lock.
+
+use core::arch::naked_asm;
+use core::ffi::{CStr, c_char, c_void};
+use core::mem::{MaybeUninit, transmute};
+use core::ptr::{null, null_mut};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr};
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!("kernscope runs on x86-64 Linux only");
+
+#[link(name = "c")]
+#[link(name = "dl")]
+unsafe extern "C" {
+    static environ: *const *const c_char;
+}
+
+#[cfg(panic = "abort")]
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // SAFETY: abort has no requirements.
+    unsafe { libc::abort() }
+}
+
+/// A call's integer argument registers, as the trampoline saved them.
+#[repr(C)]
+struct Frame {
+    arguments: [*const c_void; 6],
+    vector_count: usize,
+    caller: *const c_void,
+}
+
+/// Exports `$name` as a trampoline that calls `$before`, then jumps to the function it returns.
+/// A jump keeps variadic arguments, and the return address by which `dlopen` knows its caller.
+macro_rules! trampoline {
+    ($name:ident, $before:expr) => {
+        const _: () = {
+            unsafe extern "C" fn before(frame: &mut Frame) -> *const c_void {
+                let before: unsafe fn(&mut Frame) -> *const c_void = $before;
+                // SAFETY: the frame holds the arguments of a call to `$name`.
+                unsafe { before(frame) }
+            }
+
+            #[unsafe(naked)]
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn $name() {
+                naked_asm!(
+                    "push rax; push r9; push r8; push rcx; push rdx; push rsi; push rdi",
+                    "mov rdi, rsp",
+                    "call {before}",
+                    "mov r11, rax",
+                    "pop rdi; pop rsi; pop rdx; pop rcx; pop r8; pop r9; pop rax",
+                    "jmp r11",
+                    before = sym before,
+                )
+            }
+        };
+    };
+}
+
+macro_rules! c_name {
+    ($name:ident) => {
+        concat!(stringify!($name), "\0").as_ptr().cast::<c_char>()
+    };
+}
+
+/// Hooks functions of the C library. Each is looked up at start, as `dlsym` takes a lock.
+macro_rules! libc_hooks {
+    ($($name:ident => $hook:expr,)*) => {
+        #[allow(non_snake_case)]
+        mod real {
+            use super::*;
+            $(pub fn $name() -> *const c_void {
+                static ADDRESS: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+                if ADDRESS.load(Relaxed).is_null() {
+                    // SAFETY: the name ends in NUL.
+                    ADDRESS.store(unsafe { libc::dlsym(libc::RTLD_NEXT, c_name!($name)) }, Relaxed);
+                }
+                ADDRESS.load(Relaxed)
+            })*
+        }
+
+        fn look_up_libc() {
+            $(real::$name();)*
+        }
+
+        $(trampoline!($name, |frame| {
+            let hook: unsafe fn(&mut Frame) = $hook;
+            // SAFETY: each hook is paired with the function whose arguments it reads.
+            unsafe { hook(frame) };
+            real::$name()
+        });)*
+    };
+}
+
+libc_hooks! {
+    _exit => before_exit,
+    _Exit => before_exit,
+    quick_exit => before_exit,
+    execl => before_exec,
+    execle => before_exit,
+    execlp => before_exec,
+    execv => before_exec,
+    execvp => before_exec,
+    execve => before_exec_with_environment,
+    execvpe => before_exec_with_environment,
+    fexecve => before_exec_with_environment,
+    dlopen => before_dlopen,
+}
+
+macro_rules! cupti_hooks {
+    ($($name:ident => insists: $insists:literal,)*) => {$(
+        trampoline!($name, |frame| {
+            // SAFETY: the name ends in NUL.
+            unsafe { before_cupti(frame, c_name!($name), $insists) }
+        });
+    )*};
+}
+
+cupti_hooks! {
+    cuptiSubscribe => insists: false,
+    cuptiSubscribe_v2 => insists: false,
+    cuptiActivityRegisterCallbacks => insists: true,
+}
+
+/// AddressSanitizer stops a program in which any library is loaded before its own.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}
+
+type OnLeave = extern "C" fn();
+/// Takes the path of the library that wants CUPTI, and whether it cannot be refused. Returns the
+/// path of the CUPTI that it must use, or null.
+type OnClaim = unsafe extern "C" fn(*const c_char, bool) -> *const c_char;
+
+static ON_LEAVE: AtomicPtr<()> = AtomicPtr::new(null_mut());
+static ON_CLAIM: AtomicPtr<()> = AtomicPtr::new(null_mut());
+static EARLY_CLAIMANT: AtomicPtr<c_char> = AtomicPtr::new(null_mut());
+static EARLY_CLAIM_INSISTS: AtomicBool = AtomicBool::new(false);
+
+/// Called by the agent, which then also hears of a claim made before it was loaded.
+#[unsafe(no_mangle)]
+extern "C" fn kernscope_preload_attach(on_leave: OnLeave, on_claim: OnClaim) {
+    ON_LEAVE.store(on_leave as *mut (), Release);
+    ON_CLAIM.store(on_claim as *mut (), Release);
+    let claimant = EARLY_CLAIMANT.swap(null_mut(), Acquire);
+    if !claimant.is_null() {
+        claim(claimant, EARLY_CLAIM_INSISTS.load(Relaxed));
+    }
+}
+
+fn claim(claimant: *const c_char, insists: bool) -> *const c_char {
+    // SAFETY: it holds null or an `OnClaim`, and `claimant` names a library that is pinned.
+    unsafe {
+        match transmute::<*mut (), Option<OnClaim>>(ON_CLAIM.load(Acquire)) {
+            Some(on_claim) => on_claim(claimant, insists),
+            None => {
+                EARLY_CLAIM_INSISTS.store(insists, Relaxed);
+                EARLY_CLAIMANT.store(claimant.cast_mut(), Release);
+                null()
+            }
+        }
+    }
+}
+
+fn before_exit(_: &mut Frame) {
+    // SAFETY: it holds null or an `OnLeave`.
+    if let Some(on_leave) = unsafe { transmute::<*mut (), Option<OnLeave>>(ON_LEAVE.load(Acquire)) }
+    {
+        on_leave();
+    }
+}
+
+unsafe fn before_exec(frame: &mut Frame) {
+    before_exit(frame);
+    // SAFETY: the C library keeps it a list of strings, or null.
+    unsafe { note_if_cleared(environ) }
+}
+
+unsafe fn before_exec_with_environment(frame: &mut Frame) {
+    before_exit(frame);
+    // SAFETY: the third argument is a list of strings, or null.
+    unsafe { note_if_cleared(frame.arguments[2].cast()) }
+}
+
+const RUN_DIR_ASSIGNMENT: &CStr = c"KERNSCOPE_DIR=";
+const PATH_BYTES: usize = libc::PATH_MAX as usize;
+static mut CLEARED_ENVIRONMENT_FILE: [c_char; PATH_BYTES] = [0; PATH_BYTES];
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_START: extern "C" fn() = {
+    extern "C" fn at_start() {
+        look_up_libc();
+        // SAFETY: constructors run before the program's threads, and snprintf keeps to the size.
+        unsafe {
+            let directory = run_directory(environ);
+            if !directory.is_null() {
+                let path = (&raw mut CLEARED_ENVIRONMENT_FILE).cast();
+                libc::snprintf(path, PATH_BYTES, c"%s/cleared-environment".as_ptr(), directory);
+            }
+        }
+    }
+    at_start
+};
+
+/// # Safety
+/// `environment` must be null, or a list of strings that ends in null.
+unsafe fn run_directory(mut environment: *const *const c_char) -> *const c_char {
+    let length = RUN_DIR_ASSIGNMENT.count_bytes();
+    // SAFETY: the walk stops at the list's end.
+    unsafe {
+        while !environment.is_null() && !(*environment).is_null() {
+            if libc::strncmp(*environment, RUN_DIR_ASSIGNMENT.as_ptr(), length) == 0 {
+                return (*environment).add(length);
+            }
+            environment = environment.add(1);
+        }
+    }
+    null()
+}
+
+/// # Safety
+/// As for [`run_directory`].
+unsafe fn note_if_cleared(environment: *const *const c_char) {
+    // SAFETY: the path was last written at start, and ends in NUL.
+    unsafe {
+        if run_directory(environment).is_null() {
+            libc::mknod((&raw const CLEARED_ENVIRONMENT_FILE).cast(), libc::S_IFREG | 0o600, 0);
+        }
+    }
+}
+
+/// The path of the object that made the call, and a handle that keeps it loaded.
+fn caller(frame: &Frame) -> (*const c_char, *mut c_void) {
+    type Dlopen = unsafe extern "C" fn(*const c_char, i32) -> *mut c_void;
+    let mut object = MaybeUninit::uninit();
+    // SAFETY: dladdr fills `object` when it succeeds, and the real dlopen loads nothing new.
+    unsafe {
+        if libc::dladdr(frame.caller, object.as_mut_ptr()) == 0 {
+            return (c"".as_ptr(), null_mut());
+        }
+        let path = object.assume_init().dli_fname;
+        let dlopen = transmute::<*const c_void, Dlopen>(real::dlopen());
+        (path, dlopen(path, libc::RTLD_LAZY | libc::RTLD_NOLOAD))
+    }
+}
+
+/// Proton opens a CUPTI of its own, which fails once another copy has started.
+unsafe fn before_dlopen(frame: &mut Frame) {
+    let path = frame.arguments[0].cast::<c_char>();
+    // SAFETY: dlopen takes a string or null, and `caller` gives a string.
+    unsafe {
+        if path.is_null() || libc::strstr(path, c"libcupti.so".as_ptr()).is_null() {
+            return;
+        }
+        let (claimant, _) = caller(frame);
+        if !libc::strstr(claimant, c"libproton".as_ptr()).is_null() {
+            let ours = claim(claimant, true);
+            frame.arguments[0] = if ours.is_null() { path } else { ours }.cast();
+        }
+    }
+}
+
+/// # Safety
+/// `name` must be a string.
+unsafe fn before_cupti(frame: &mut Frame, name: *const c_char, insists: bool) -> *const c_void {
+    extern "C" fn not_initialized() -> i32 {
+        15
+    }
+    let (claimant, handle) = caller(frame);
+    // SAFETY: the handle is dlopen's. It finds a CUPTI that only the caller has in scope.
+    let mut real = unsafe { libc::dlsym(libc::RTLD_NEXT, name) };
+    if real.is_null() && !handle.is_null() {
+        // SAFETY: as above.
+        real = unsafe { libc::dlsym(handle, name) };
+    }
+    // SAFETY: as above. Finding ourselves would loop for ever.
+    if real.is_null() || real == unsafe { libc::dlsym(libc::RTLD_DEFAULT, name) } {
+        return not_initialized as *const c_void;
+    }
+    claim(claimant, insists);
+    real
+}
