@@ -1,0 +1,135 @@
+//! A process's host calls, read in step with its device work.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use kernscope_format::{Call, CallClass, Event, Merge, NameId, Nanos, Run, Time, Work};
+use serde::Serialize;
+
+use crate::names::text;
+
+/// How far past the work in hand calls are read. It covers the error between the two clocks.
+const LOOKAHEAD: Nanos = Nanos::from_micros(200);
+
+#[derive(Debug, Serialize)]
+pub struct CallRow {
+    pub name: String,
+    pub class: CallClass,
+    pub calls: u64,
+    /// Absent if only the calls' starts were measured.
+    pub total_ns: Option<Nanos>,
+    pub max_ns: Option<Nanos>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Launch {
+    pub start: Time,
+    pub end: Time,
+    pub thread: u32,
+    correlation: u32,
+    /// The host waited for the device since the launch before this one.
+    pub follows_wait: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    calls: u64,
+    total: Nanos,
+    max: Nanos,
+}
+
+pub struct Calls<'run> {
+    merge: Merge<'run, Call>,
+    read_until: Time,
+    window: Range<Time>,
+    /// The latest launches, each at its correlation's place in the ring.
+    launches: Vec<Launch>,
+    has_waited: bool,
+    totals: foldhash::HashMap<(NameId, CallClass), Totals>,
+}
+
+impl<'run> Calls<'run> {
+    /// Launches are found as long as fewer than `memory`, a power of two, have come since.
+    pub fn new(run: &'run Run, process: usize, window: Range<Time>, memory: usize) -> Self {
+        Self {
+            merge: Merge::new(run, &[process], window.clone()),
+            read_until: Time(0),
+            window,
+            launches: vec![Launch::default(); memory],
+            has_waited: false,
+            totals: Default::default(),
+        }
+    }
+
+    /// Work must be asked about in order of its start.
+    #[inline]
+    pub fn launch_of(&mut self, work: &Work) -> Option<Launch> {
+        if work.start + LOOKAHEAD > self.read_until {
+            self.read(work.start + LOOKAHEAD + LOOKAHEAD);
+        }
+        let launch = self.launches[work.correlation as usize & (self.launches.len() - 1)];
+        (work.correlation != 0 && launch.correlation == work.correlation).then_some(launch)
+    }
+
+    fn read(&mut self, until: Time) {
+        self.read_until = until;
+        let mask = self.launches.len() - 1;
+        while let Some((_, calls)) = self.merge.next_events_until(until) {
+            for call in calls {
+                let &Call { start, thread, correlation, class, .. } = call;
+                if matches!(class, CallClass::Launch | CallClass::BlockingCopy) {
+                    let follows_wait = std::mem::take(&mut self.has_waited);
+                    self.launches[correlation as usize & mask] =
+                        Launch { start, end: call.end(), thread, correlation, follows_wait };
+                }
+                self.has_waited |= matches!(class, CallClass::Wait | CallClass::BlockingCopy);
+                if self.window.contains(&start) {
+                    let one = Totals { calls: 1, total: call.duration, max: call.duration };
+                    self.totals.entry((call.name, class)).or_default().add(one);
+                }
+            }
+        }
+    }
+
+    /// Reads the rest, and returns how many calls were unreadable.
+    pub fn finish(mut self, run: &'run Run, process: usize, into: &mut CallTotals<'run>) -> u64 {
+        self.read(Time::MAX);
+        for ((name, class), totals) in self.totals {
+            into.0
+                .entry((run.processes[process].definitions.name(name), class))
+                .or_default()
+                .add(totals);
+        }
+        self.merge.unreadable()
+    }
+}
+
+impl Totals {
+    #[inline]
+    fn add(&mut self, other: Self) {
+        self.calls += other.calls;
+        self.total += other.total;
+        self.max = self.max.max(other.max);
+    }
+}
+
+#[derive(Default)]
+pub struct CallTotals<'run>(BTreeMap<(&'run [u8], CallClass), Totals>);
+
+impl CallTotals<'_> {
+    pub fn rows(self) -> Vec<CallRow> {
+        let row = |((name, class), Totals { calls, total, max })| {
+            let measured = |nanos| Some(nanos).filter(|_| total > Nanos(0));
+            CallRow {
+                name: text(name),
+                class,
+                calls,
+                total_ns: measured(total),
+                max_ns: measured(max),
+            }
+        };
+        let mut rows: Vec<_> = self.0.into_iter().map(row).collect();
+        rows.sort_by_key(|row| std::cmp::Reverse(row.total_ns));
+        rows
+    }
+}

@@ -1,0 +1,207 @@
+//! Kernels' durations, by name and by whatever else the selection groups on.
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+use kernscope_format::{GridUnit, Nanos, Op, OpId, QueueId, Run, Work};
+use serde::Serialize;
+
+use crate::devices::Devices;
+use crate::distribution::Distribution;
+use crate::names::{plain_name, text};
+use crate::selection::{Grouping, Order, Selection};
+
+/// The statistics are of the timed calls, and absent if there were none.
+#[derive(Debug, Serialize)]
+pub struct KernelRow {
+    pub name: String,
+    pub symbol: String,
+    pub calls: u64,
+    pub untimed: u64,
+    pub total_ns: Nanos,
+    /// Of the summed time of all kernels.
+    pub share: Option<f64>,
+    pub median_ns: Option<Nanos>,
+    pub min_ns: Option<Nanos>,
+    pub max_ns: Option<Nanos>,
+    pub p99_ns: Option<Nanos>,
+    /// Present if all the calls had one shape.
+    pub shape: Option<Shape>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<usize>,
+    /// An index of the report's processes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stream: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Shape {
+    pub grid: [u64; 3],
+    pub grid_unit: GridUnit,
+    /// Absent if the driver chose it.
+    pub block: Option<[u32; 3]>,
+    /// These are absent if the vendor does not report them.
+    pub registers: Option<u32>,
+    pub static_shared_bytes: Option<u32>,
+    pub dynamic_shared_bytes: Option<u32>,
+    pub local_bytes_per_thread: Option<u32>,
+}
+
+impl From<&Op> for Shape {
+    fn from(op: &Op) -> Self {
+        let resource = |amount| Some(amount).filter(|_| op.registers > 0);
+        Self {
+            grid: op.grid,
+            grid_unit: op.grid_unit,
+            block: Some(op.block).filter(|&block| block != [0; 3]),
+            registers: resource(op.registers),
+            static_shared_bytes: resource(op.static_shared_bytes),
+            dynamic_shared_bytes: resource(op.dynamic_shared_bytes),
+            local_bytes_per_thread: resource(op.local_bytes_per_thread),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key<'run> {
+    symbol: &'run [u8],
+    shape: Option<Shape>,
+    device: Option<usize>,
+    process: Option<usize>,
+    stream: Option<u32>,
+}
+
+struct Group<'run> {
+    key: Key<'run>,
+    only_shape: Option<Shape>,
+    durations: Distribution,
+    untimed: u64,
+}
+
+pub struct Kernels<'a, 'run> {
+    run: &'run Run,
+    devices: &'a Devices<'run>,
+    grouping: Grouping,
+    groups: Vec<Group<'run>>,
+    by_key: HashMap<Key<'run>, u32>,
+    by_queue: HashMap<(usize, OpId, QueueId), u32>,
+    /// For each op of each process: its group, and the queue for which that was found.
+    latest: Vec<Vec<Option<(QueueId, u32)>>>,
+}
+
+impl<'a, 'run> Kernels<'a, 'run> {
+    pub fn new(run: &'run Run, devices: &'a Devices<'run>, mut grouping: Grouping) -> Self {
+        // Streams are numbered within a process, and belong to one device.
+        grouping.process |= grouping.stream;
+        grouping.device |= grouping.stream;
+        let latest =
+            run.processes.iter().map(|process| vec![None; process.definitions.ops.len()]).collect();
+        Self {
+            run,
+            devices,
+            grouping,
+            groups: Vec::new(),
+            by_key: HashMap::default(),
+            by_queue: HashMap::default(),
+            latest,
+        }
+    }
+
+    #[inline]
+    pub fn add(&mut self, process: usize, work: &Work) {
+        let group = match self.latest[process][work.op.index()] {
+            Some((queue, group)) if queue == work.queue || !self.grouping.device => group,
+            _ => self.find(process, work.op, work.queue),
+        };
+        self.groups[group as usize].durations.add(work.duration);
+    }
+
+    pub fn add_untimed(&mut self, process: usize, op: OpId) {
+        let group = self.group(process, op, None);
+        self.groups[group as usize].untimed += 1;
+    }
+
+    fn find(&mut self, process: usize, op: OpId, queue: QueueId) -> u32 {
+        let known = self.by_queue.get(&(process, op, queue)).copied();
+        let group = known.unwrap_or_else(|| self.group(process, op, Some(queue)));
+        if self.grouping.device && known.is_none() {
+            self.by_queue.insert((process, op, queue), group);
+        }
+        self.latest[process][op.index()] = Some((queue, group));
+        group
+    }
+
+    fn group(&mut self, process: usize, op: OpId, queue: Option<QueueId>) -> u32 {
+        let (definitions, by) = (&self.run.processes[process].definitions, self.grouping);
+        let op = &definitions.ops[op.index()];
+        let shape = Some(Shape::from(op));
+        let key = Key {
+            symbol: definitions.name(op.name),
+            shape: shape.filter(|_| by.shape),
+            device: queue
+                .filter(|_| by.device)
+                .map(|queue| self.devices.of_queue[process][queue.index()]),
+            process: by.process.then_some(process),
+            stream: queue
+                .filter(|_| by.stream)
+                .map(|queue| definitions.queues[queue.index()].stream),
+        };
+        let group = *self.by_key.entry(key).or_insert_with(|| {
+            self.groups.push(Group {
+                key,
+                only_shape: shape,
+                durations: Distribution::default(),
+                untimed: 0,
+            });
+            self.groups.len() as u32 - 1
+        });
+        self.groups[group as usize].only_shape.take_if(|only| Some(*only) != shape);
+        group
+    }
+
+    /// The selected rows in order, each with its symbol and yet to be given its short name.
+    pub fn rows(self, selection: &Selection, processes: &[usize]) -> Vec<(&'run [u8], KernelRow)> {
+        let all = self.groups.iter().map(|group| group.durations.total).sum();
+        let mut verdicts = HashMap::default();
+        let mut is_kept = |symbol| {
+            selection.kernel.is_none()
+                || *verdicts.entry(symbol).or_insert_with(|| selection.keeps_kernel(symbol))
+        };
+        let row = |Group { key, only_shape, mut durations, untimed }| {
+            let row = KernelRow {
+                name: String::new(),
+                symbol: text(key.symbol),
+                calls: durations.count,
+                untimed,
+                total_ns: durations.total,
+                share: durations.total.share_of(all),
+                median_ns: durations.median(),
+                min_ns: durations.min(),
+                max_ns: durations.max(),
+                p99_ns: durations.p99(),
+                shape: only_shape,
+                device: key.device,
+                process: key.process.and_then(|process| processes.binary_search(&process).ok()),
+                stream: key.stream,
+            };
+            (key.symbol, row)
+        };
+        let mut rows: Vec<_> =
+            self.groups.into_iter().filter(|group| is_kept(group.key.symbol)).map(row).collect();
+        rows.sort_by_cached_key(|&(symbol, ref row)| {
+            let name = (selection.order == Order::Name).then(|| plain_name(symbol));
+            let figure = match selection.order {
+                Order::Total | Order::Name => None,
+                Order::Calls => Some(Nanos(row.calls)),
+                Order::Median => row.median_ns,
+                Order::Min => row.min_ns,
+                Order::Max => row.max_ns,
+                Order::P99 => row.p99_ns,
+            };
+            (name, Reverse((figure, row.total_ns)), symbol)
+        });
+        rows
+    }
+}

@@ -1,0 +1,45 @@
+//! Turns the records of a run into results.
+//!
+//! Everything here streams: memory grows with the distinct names and shapes in a run, never with
+//! its length. Nothing here knows a vendor.
+
+#![forbid(unsafe_code)]
+
+mod calls;
+mod completeness;
+mod devices;
+mod distribution;
+mod findings;
+mod gaps;
+mod kernels;
+mod memory;
+mod names;
+mod report;
+mod selection;
+mod timeline;
+mod trace;
+mod transfers;
+pub mod units;
+
+pub use calls::CallRow;
+pub use completeness::Completeness;
+pub use findings::{Finding, FindingKind};
+pub use gaps::{Cause, GapRow};
+pub use kernels::{KernelRow, Shape};
+pub use names::{printable, shortened};
+pub use report::{DeviceRow, ProcessRow, Report, Window};
+pub use selection::{Bound, Grouping, Order, Selection, SelectionError};
+pub use timeline::Idle;
+pub use trace::{TraceRow, trace};
+pub use transfers::{TransferRow, transfer_label};
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config {
+        rng_seed,
+        failure_persistence: None,
+        cases: 100,
+        ..Default::default()
+    }
+}

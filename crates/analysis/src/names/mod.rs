@@ -1,0 +1,9 @@
+//! Kernels' names: demangled, made safe to print, and shortened so that they stay distinct.
+
+mod demangle;
+mod short;
+mod text;
+
+pub use demangle::{demangled, plain_name};
+pub use short::ShortNames;
+pub use text::{printable, shortened, text};

@@ -1,0 +1,208 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use kernscope_analysis::{Bound, Grouping, Order, Selection};
+use regex_lite::Regex;
+
+#[derive(Parser)]
+#[command(name = "kernscope", version, about)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub action: Action,
+}
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Run a program, record its device work and print the summary to stderr
+    Run(Run),
+    /// Show a recorded run
+    Report(Report),
+    /// Profile a built-in workload on the best device present
+    Demo(Demo),
+    #[command(hide = true)]
+    DemoWorkload(Workload),
+    #[command(hide = true)]
+    Witness,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub destination: Destination,
+    /// Print no summary
+    #[arg(short, long)]
+    pub quiet: bool,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub choice: Choice,
+}
+
+#[derive(Args, Default)]
+pub struct Destination {
+    /// Where to store the run [default: kernscope-1, kernscope-2, … in this folder]
+    #[arg(short, long, value_name = "DIR")]
+    pub output: Option<PathBuf>,
+    /// Replace the run that DIR holds
+    #[arg(long, requires = "output")]
+    pub overwrite: bool,
+    /// Add to the run that DIR holds
+    #[arg(long, requires = "output", conflicts_with = "overwrite")]
+    pub append: bool,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// A directory made by `kernscope run`
+    #[arg(value_name = "DIR")]
+    pub directory: PathBuf,
+    /// What to show. As CSV the summary is its kernels; JSON holds all views but the trace
+    #[arg(long, value_enum, default_value_t)]
+    pub view: View,
+    #[arg(long, value_enum, default_value_t)]
+    pub format: Format,
+    #[command(flatten)]
+    pub choice: Choice,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum View {
+    #[default]
+    Summary,
+    /// Every kernel
+    Kernels,
+    /// Copies, memsets and migrations
+    Transfers,
+    /// The longest idle gaps
+    Gaps,
+    /// Launches, waits, allocations and loads on the host
+    Calls,
+    /// Each kernel and transfer in order, with its launch
+    Trace,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum Format {
+    #[default]
+    Table,
+    Json,
+    Csv,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Selection")]
+pub struct Choice {
+    /// Leave out work that starts earlier: a time since the run began (2.5s, 300ms), or a
+    /// percentage of the way through its device work (50%)
+    #[arg(long, value_name = "TIME")]
+    from: Option<Bound>,
+    /// Leave out work that starts at or after this time
+    #[arg(long, value_name = "TIME")]
+    to: Option<Bound>,
+    /// List only the kernels whose name or symbol matches
+    #[arg(short, long, visible_alias = "filter", value_name = "REGEX", value_parser = Regex::new)]
+    kernel: Option<Regex>,
+    /// Count only this device, by its number in the report
+    #[arg(long, value_name = "N")]
+    device: Option<usize>,
+    /// Count only this process
+    #[arg(long)]
+    pid: Option<u32>,
+    /// Give a kernel one row for each of these
+    #[arg(short, long, value_enum, value_delimiter = ',', value_name = "KEYS")]
+    group_by: Vec<GroupKey>,
+    /// The order of the kernels
+    #[arg(short, long, value_enum, default_value_t, value_name = "KEY")]
+    sort: SortKey,
+    /// How many kernels and gaps to list [default: 15 and 3 in the summary, else all and 20]
+    #[arg(short = 'n', long, value_name = "N")]
+    pub top: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum GroupKey {
+    Shape,
+    Stream,
+    Device,
+    Process,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum SortKey {
+    #[default]
+    Total,
+    Calls,
+    Median,
+    Min,
+    Max,
+    P99,
+    Name,
+}
+
+impl Choice {
+    /// With the defaults for how much to list.
+    pub fn selection(&self) -> Selection {
+        let by = |key| self.group_by.contains(&key);
+        Selection {
+            from: self.from,
+            to: self.to,
+            kernel: self.kernel.clone(),
+            device: self.device,
+            pid: self.pid,
+            grouping: Grouping {
+                shape: by(GroupKey::Shape),
+                stream: by(GroupKey::Stream),
+                device: by(GroupKey::Device),
+                process: by(GroupKey::Process),
+            },
+            order: match self.sort {
+                SortKey::Total => Order::Total,
+                SortKey::Calls => Order::Calls,
+                SortKey::Median => Order::Median,
+                SortKey::Min => Order::Min,
+                SortKey::Max => Order::Max,
+                SortKey::P99 => Order::P99,
+                SortKey::Name => Order::Name,
+            },
+            ..Selection::default()
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Demo {
+    #[command(flatten)]
+    pub workload: Workload,
+    #[command(flatten)]
+    pub destination: Destination,
+}
+
+#[derive(Args)]
+pub struct Workload {
+    /// How many random 64-bit values to make
+    #[arg(short = 'n', long, default_value_t = 1 << 24, value_parser = clap::value_parser!(u64).range(1..=1 << 32))]
+    pub length: u64,
+    /// Count the values above this
+    #[arg(short, long, default_value_t = 1 << 63)]
+    pub threshold: u64,
+    /// The generator's seed
+    #[arg(short, long, default_value_t = 1)]
+    pub seed: u64,
+    /// Which of the backend's devices to use
+    #[arg(short, long, default_value_t = 0, value_name = "N")]
+    pub device: u32,
+    /// What to run on [default: the first of these that has a device]
+    #[arg(short, long, value_enum)]
+    pub backend: Option<DemoBackend>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum DemoBackend {
+    Cuda,
+    Opencl,
+    Cpu,
+}

@@ -1,0 +1,68 @@
+//! `kernscope demo`: counts the random values above a threshold, under the profiler.
+
+mod backends;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use kernscope_analysis::{printable, units};
+use rand_xoshiro::Xoshiro256PlusPlus;
+use rand_xoshiro::rand_core::{RngCore, SeedableRng};
+
+use crate::arguments::{Choice, Demo, Destination, Workload};
+use crate::{launch, render};
+
+/// Runs the workload in a child process, as any other program would be.
+pub fn profile(demo: &Demo) -> Result<ExitCode> {
+    let Workload { length, threshold, seed, device, backend } = demo.workload;
+    let options = format!(
+        "demo-workload --length={length} --threshold={threshold} --seed={seed} --device={device}"
+    );
+    let backend = backend
+        .and_then(|backend| backend.to_possible_value())
+        .map(|value| format!("--backend={}", value.get_name()));
+    let options = options.split(' ').chain(backend.as_deref()).map(OsString::from);
+    let command: Vec<_> = [std::env::current_exe()?.into()].into_iter().chain(options).collect();
+
+    let is_kept = demo.destination.output.is_some();
+    let scratch = tempfile::tempdir()?;
+    let temporary = Destination { output: Some(scratch.path().into()), ..Destination::default() };
+    let (status, directory) =
+        launch::record(&command, if is_kept { &demo.destination } else { &temporary })?;
+    if !status.success() {
+        return Ok(ExitCode::FAILURE);
+    }
+    let directory = directory.context("there is no run to show")?;
+    println!();
+    let stored_in = is_kept.then_some(directory.as_path());
+    render::summary(
+        &launch::open_when_settled(&directory)?,
+        stored_in,
+        &Choice::default(),
+        std::io::stdout(),
+    )?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn run(workload: &Workload) -> Result<()> {
+    let &Workload { length, threshold, seed, .. } = workload;
+    let mut values = Vec::new();
+    values
+        .try_reserve_exact(length as usize)
+        .with_context(|| format!("no memory for {length} values"))?;
+    let mut generator = Xoshiro256PlusPlus::seed_from_u64(seed);
+    values.extend((0..length).map(|_| generator.next_u64()));
+
+    let (device, counted) = backends::count(workload, &values)?;
+    let expected = backends::count_above(&values, threshold);
+    ensure!(
+        counted == expected,
+        "{device} counted {counted} values, but a plain loop counts {expected}"
+    );
+    let (counted, length) = (units::count(counted), units::count(length));
+    println!("{counted} of {length} values are above {threshold} (seed {seed}).");
+    println!("Counted on {}, and checked against a plain loop on the CPU.", printable(&device));
+    Ok(())
+}

@@ -1,0 +1,46 @@
+//! The variables that bring the agent into the program and its children.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+use std::process::Command;
+
+use kernscope::{AGENT_VARIABLE, Libraries};
+use kernscope_format::{ALL_LAYERS_VARIABLE, NEXT_INJECTION_VARIABLE, RUN_DIR_VARIABLE};
+
+pub fn inject(program: &mut Command, libraries: &Libraries, directory: &Path) {
+    let (agent, preload) = (libraries.agent.as_os_str(), libraries.preload.as_os_str());
+    let theirs = |variable| users_entries(variable, libraries);
+    program.env(RUN_DIR_VARIABLE, directory).env(AGENT_VARIABLE, agent);
+    program.env("LD_PRELOAD", joined([&theirs("LD_PRELOAD"), preload]));
+
+    let injection = theirs("CUDA_INJECTION64_PATH");
+    program.env("CUDA_INJECTION64_PATH", agent);
+    if !injection.is_empty() {
+        program.env(NEXT_INJECTION_VARIABLE, injection);
+    }
+
+    // The first layer is nearest the driver, so the user's layers see none of our calls.
+    let layers = joined([agent, &theirs("OPENCL_LAYERS")]);
+    if layers != agent {
+        program.env(ALL_LAYERS_VARIABLE, &layers);
+    }
+    program.env("OPENCL_LAYERS", layers);
+    program.env("OCL_ICD_FILENAMES", joined([&theirs("OCL_ICD_FILENAMES"), agent]));
+}
+
+/// A list's entries, less those of a launcher that we run under.
+fn users_entries(variable: &str, libraries: &Libraries) -> OsString {
+    let list = env::var_os(variable).unwrap_or_default();
+    let ours = [libraries.agent.file_name(), libraries.preload.file_name()];
+    let entries = list.as_bytes().split(|&byte| byte == b':').map(OsStr::from_bytes);
+    joined(entries.filter(|entry| !ours.contains(&Path::new(entry).file_name())))
+}
+
+/// An empty entry crashes some OpenCL loaders.
+fn joined<'a>(entries: impl IntoIterator<Item = &'a OsStr>) -> OsString {
+    let entries: Vec<_> =
+        entries.into_iter().map(OsStr::as_bytes).filter(|entry| !entry.is_empty()).collect();
+    OsString::from_vec(entries.join(&b':'))
+}

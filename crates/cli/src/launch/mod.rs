@@ -1,0 +1,134 @@
+//! `kernscope run`.
+
+mod directory;
+mod environment;
+mod signals;
+mod witness;
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, ExitStatus};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use kernscope::Libraries;
+use kernscope_format::{Exit, Identity, Launch, Note, Run, Time};
+use object::elf::{FileHeader64, PT_INTERP};
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{Endianness, ReadCache};
+pub use witness::serve_as_witness;
+
+use crate::arguments::{self, Destination};
+use crate::{complain, render};
+use directory::RunDirectory;
+use signals::Relay;
+
+/// How long to wait for processes that outlive the program.
+const STRAGGLER_WAIT: Duration = Duration::from_secs(2);
+const STRAGGLER_POLL: Duration = Duration::from_millis(20);
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+pub fn run(arguments: &arguments::Run) -> Result<ExitCode> {
+    let (status, directory) = match record(&arguments.command, &arguments.destination) {
+        Err(error) if error.is::<CannotStart>() => {
+            complain(&format!("{error:#}"));
+            let cause = error.downcast_ref::<std::io::Error>();
+            let is_missing = cause.is_some_and(|cause| cause.kind() == ErrorKind::NotFound);
+            return Ok(ExitCode::from(if is_missing { NOT_FOUND } else { NOT_EXECUTABLE }));
+        }
+        outcome => outcome?,
+    };
+    let summarise = |directory: &Path| {
+        let run = open_when_settled(directory)?;
+        match arguments.quiet {
+            true => Ok(()),
+            false => render::summary(&run, Some(directory), &arguments.choice, std::io::stderr()),
+        }
+    };
+    // The program's status matters more than ours.
+    if let Some(Err(error)) = directory.as_deref().map(summarise) {
+        complain(&format!("{error:#}"));
+    }
+    Ok(signals::end_like(status))
+}
+
+#[derive(Debug)]
+struct CannotStart(OsString);
+
+impl std::fmt::Display for CannotStart {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "cannot run {:?}", self.0)
+    }
+}
+
+/// Runs `command` to its end. There is no run directory only if no disk has room for one.
+pub fn record(
+    command: &[OsString],
+    destination: &Destination,
+) -> Result<(ExitStatus, Option<PathBuf>)> {
+    let relay = Relay::start().context("cannot watch for signals")?;
+    let launch = Launch {
+        command: command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+        statically_linked: is_statically_linked(&command[0]).unwrap_or(false),
+    };
+    let libraries = Libraries::unpack()?;
+    let mut directory = RunDirectory::claim(destination, launch)?;
+    let mut program = Command::new(&command[0]);
+    program.args(&command[1..]);
+    if let Some(directory) = &directory {
+        environment::inject(&mut program, &libraries, &directory.absolute);
+    }
+    let status = match relay.spawn(&mut program) {
+        Ok(child) => relay.wait(child)?,
+        Err(error) => {
+            directory.map(RunDirectory::abandon);
+            return Err(error).context(CannotStart(command[0].clone()));
+        }
+    };
+    if let Some(directory) = &mut directory {
+        let exit = Exit { time: Time::now(), code: status.code(), signal: status.signal() };
+        // The writer counts a failure in the run itself.
+        let _ = directory.writer.note(Note::Exit(exit));
+    }
+    Ok((status, directory.map(|directory| directory.path)))
+}
+
+pub fn open_when_settled(directory: &Path) -> Result<Run> {
+    let (here, deadline) = (Identity::of_this_process(), Instant::now() + STRAGGLER_WAIT);
+    loop {
+        let run = Run::open(directory)?;
+        let mut open =
+            run.processes.iter().filter(|process| process.launch.is_none() && process.is_open());
+        // One that has ended since we read may have stored more, so it takes one more look.
+        let ended_before =
+            |process: &kernscope_format::Process| process.identity.is_alive(&here) != Some(true);
+        if open.clone().next().is_none() || Instant::now() > deadline {
+            return Ok(run);
+        } else if open.all(ended_before) {
+            return Ok(Run::open(directory)?);
+        }
+        std::thread::sleep(STRAGGLER_POLL);
+    }
+}
+
+fn is_statically_linked(program: &OsStr) -> Option<bool> {
+    let path = match Path::new(program) {
+        path if path.components().count() > 1 => path.into(),
+        name => std::env::split_paths(&std::env::var_os("PATH")?)
+            .map(|folder| folder.join(name))
+            .find(|path| path.is_file())?,
+    };
+    let file = ReadCache::new(File::open(Some(path).filter(|path| path.is_file())?).ok()?);
+    let elf = FileHeader64::<Endianness>::parse(&file).ok()?;
+    let endian = elf.endian().ok()?;
+    Some(
+        !elf.program_headers(endian, &file)
+            .ok()?
+            .iter()
+            .any(|header| header.p_type(endian) == PT_INTERP),
+    )
+}

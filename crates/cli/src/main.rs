@@ -1,0 +1,40 @@
+//! The `kernscope` command.
+
+mod arguments;
+mod demo;
+mod launch;
+mod render;
+
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use arguments::{Action, Arguments};
+use clap::Parser;
+use kernscope_analysis::printable;
+
+/// As with `env` and `timeout`, so that it is not taken for the program's own status.
+const LAUNCHER_FAILED: u8 = 125;
+
+fn main() -> ExitCode {
+    let action = Arguments::parse().action;
+    let failure = if matches!(action, Action::Run(_)) { LAUNCHER_FAILED } else { 1 };
+    let outcome = match action {
+        Action::Run(run) => launch::run(&run),
+        Action::Report(report) => render::report(&report).map(|()| ExitCode::SUCCESS),
+        Action::Demo(demo) => demo::profile(&demo),
+        Action::DemoWorkload(workload) => demo::run(&workload).map(|()| ExitCode::SUCCESS),
+        Action::Witness => launch::serve_as_witness().map(|()| ExitCode::SUCCESS),
+    };
+    outcome.unwrap_or_else(|error| match error.downcast_ref::<io::Error>() {
+        Some(error) if error.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        _ => {
+            complain(&format!("{error:#}"));
+            ExitCode::from(failure)
+        }
+    })
+}
+
+/// A closed stderr is no reason to fail.
+fn complain(message: &str) {
+    let _ = writeln!(io::stderr(), "kernscope: {}", printable(message));
+}
