@@ -89,24 +89,29 @@ fn subscribe(driver: &Driver, earlier: Option<String>) -> Result<(Cupti, Subscri
     let mut first_cause = None;
     for path in cupti::candidates(driver.version.major()) {
         // SAFETY: the path has CUPTI's name, or the user gave it as CUPTI's.
-        let cause = match unsafe { Cupti::load(&path) } {
-            Err(_) if path.parent() == Some("".as_ref()) => continue,
-            Err(error) => error.to_string(),
+        let (error, with) = match unsafe { Cupti::load(&path) } {
+            Err(Error::Load(_)) if path.parent() == Some("".as_ref()) => continue,
+            Err(error) => {
+                (error, format!("{} on a CUDA {} driver", path.display(), driver.version))
+            }
             Ok(cupti) if !cupti.version.is_supported() => {
-                format!("kernscope reads CUPTI 12 and 13, and found {}", versions(&cupti, driver))
+                let found = versions(&cupti, driver);
+                first_cause
+                    .get_or_insert(format!("kernscope reads CUPTI 12 and 13, and found {found}"));
+                continue;
             }
             Ok(cupti) => match cupti.subscribe(callbacks::on_event) {
                 Ok(subscriber) => return Ok((cupti, subscriber)),
-                Err(error)
-                    if error.code() == Some(Status::ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED.0) =>
-                {
-                    let owner = earlier.unwrap_or_else(|| "Another profiler or a debugger".into());
-                    return Err(got_records(&owner, "all"));
-                }
-                Err(error) => format!("{error}, with {}", versions(&cupti, driver)),
+                Err(error) => (error, versions(&cupti, driver)),
             },
         };
-        first_cause.get_or_insert(cause);
+        if error.code() == Some(Status::ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED.0) {
+            return Err(got_records(
+                earlier.as_deref().unwrap_or("Another profiler or a debugger"),
+                "all",
+            ));
+        }
+        first_cause.get_or_insert(format!("{error}, with {with}"));
     }
     let missing = || format!("no CUPTI library was found for this CUDA {} driver", driver.version);
     Err(failed(first_cause.unwrap_or_else(missing)))

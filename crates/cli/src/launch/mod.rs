@@ -75,12 +75,16 @@ pub fn record(
         command: command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
         statically_linked: is_statically_linked(&command[0]).unwrap_or(false),
     };
-    let libraries = Libraries::unpack()?;
-    let mut directory = RunDirectory::claim(destination, launch)?;
+    let libraries =
+        Libraries::unpack().inspect_err(|error| complain(&format!("{error}; nothing is recorded")));
+    let mut directory = match libraries {
+        Ok(_) => RunDirectory::claim(destination, launch)?,
+        Err(_) => None,
+    };
     let mut program = Command::new(&command[0]);
     program.args(&command[1..]);
-    if let Some(directory) = &directory {
-        environment::inject(&mut program, &libraries, &directory.absolute);
+    if let (Some(directory), Ok(libraries)) = (&directory, &libraries) {
+        environment::inject(&mut program, libraries, &directory.absolute);
     }
     let status = match relay.spawn(&mut program) {
         Ok(child) => relay.wait(child)?,

@@ -1,0 +1,53 @@
+// The least that tracing through CUPTI can cost: it asks for kernels, copies and launch records,
+// and only counts the kernels. Load it through CUDA_INJECTION64_PATH.
+#include <cupti.h>
+
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+
+#define CHECK(call) \
+  if (int status = (call)) fprintf(stderr, "floor: %s gave %d\n", #call, status), abort()
+
+static std::atomic<size_t> kernels;
+
+static void requested(uint8_t** buffer, size_t* size, size_t* most_records) {
+  *size = 4 << 20;
+  *buffer = (uint8_t*)calloc(1, *size);
+  *most_records = 0;
+}
+
+static void completed(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t valid) {
+  size_t count = 0;
+  for (CUpti_Activity* record = nullptr; cuptiActivityGetNextRecord(buffer, valid, &record) == CUPTI_SUCCESS;)
+    count += record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
+  kernels += count;
+  free(buffer);
+}
+
+static void finish() {
+  CHECK(cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED));
+  fprintf(stderr, "floor: kernels %zu\n", kernels.load());
+}
+
+static void on_context(void*, CUpti_CallbackDomain, CUpti_CallbackId, const void*) {
+  static std::once_flag first;
+  std::call_once(first, atexit, finish);
+}
+
+extern "C" int InitializeInjection() {
+  CUpti_SubscriberHandle subscriber;
+  CHECK(cuptiSubscribe(&subscriber, on_context, nullptr));
+  CHECK(cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_CREATED));
+  uint8_t yes = 1;
+  size_t size = sizeof yes;
+  CHECK(cuptiActivitySetAttribute(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, &size, &yes));
+  CHECK(cuptiActivityRegisterCallbacks(requested, completed));
+  for (auto kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMSET})
+    CHECK(cuptiActivityEnable(kind));
+  for (auto id : {CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx,
+                  CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch})
+    CHECK(cuptiActivityEnableDriverApi(id, 1));
+  return 1;
+}

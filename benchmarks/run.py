@@ -1,0 +1,167 @@
+"""Measures kernscope beside the floor and whichever peers are installed (nsys, cliloader).
+
+With no names, it runs the CUDA benchmarks if there is an NVIDIA GPU, and else the PoCL ones.
+"""
+
+import argparse
+import shutil
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import programs
+from bench import Bench, Tool, compare, figure, print_memory, print_report_speed, resident_mb
+from programs import WORKLOADS
+
+POCL_BASIC = {"POCL_DEVICES": "basic"}
+MEMORY_TITLE = "the greatest resident memory in each quarter of the run, MB"
+
+
+def storm(bench: Bench) -> None:
+    """Time per launch."""
+    program = programs.cuda(bench.scratch, WORKLOADS / "storm.cu")
+    tools = {
+        "bare": Tool(),
+        "floor": Tool(env=programs.floor(bench.scratch)),
+        "kernscope": bench.kernscope(),
+    }
+    samples: dict[str, dict[str, list[float]]] = {
+        "eager": defaultdict(list),
+        "graph": defaultdict(list),
+    }
+    for name in bench.in_turn(list(tools), 20):
+        output = tools[name].run([program, "100000"])
+        if name == "kernscope":
+            bench.checked_kernels(output)
+        for kind, by_tool in samples.items():
+            by_tool[name].append(figure(output, kind))
+    compare("storm, µs a launch", samples["eager"], "floor")
+    compare("storm, µs a graph node", samples["graph"], "floor")
+
+
+def summary(bench: Bench) -> None:
+    """The wait for the table after two million kernels."""
+    program = programs.cuda(bench.scratch, WORKLOADS / "storm.cu")
+    print("\nstorm with 2 million kernels, s in all and after the program's exit")
+    for name, tool in {
+        "bare": Tool(),
+        "kernscope": bench.kernscope(),
+        **bench.nsys("--stats=true"),
+    }.items():
+        start = time.time()
+        output = tool.run(["sh", "-c", f"{program} 1000000 && date '+ended %s.%N'"])
+        print(f"  {name:16}{time.time() - start:9.3f}{time.time() - figure(output, 'ended'):9.3f}")
+    print_report_speed(bench)
+
+
+def gpt(bench: Bench) -> None:
+    """GPT-2's decoding and training, with one copy under each tool, taking turns."""
+    tools = {
+        "bare": Tool(),
+        "floor": Tool(env=programs.floor(bench.scratch)),
+        "kernscope": bench.kernscope(),
+        "Proton": Tool(after=["--profiler", "proton"]),
+        "torch.profiler": Tool(after=["--profiler", "torch"]),
+        **bench.nsys(),
+    }
+    copies = {
+        name: tool.start([sys.executable, WORKLOADS / "gpt.py", "--turns"])
+        for name, tool in tools.items()
+    }
+    for name, copy in copies.items():
+        assert copy.stdout and "ready\n" in copy.stdout, f"{name} did not start"
+    for kind, rounds in [("decode", 24), ("train", 6)]:
+        samples = defaultdict(list)
+        for name in bench.in_turn(list(tools), rounds):
+            copy = copies[name]
+            assert copy.stdin and copy.stdout
+            print(kind, file=copy.stdin, flush=True)
+            samples[name].append(float(copy.stdout.readline()))
+        compare(f"gpt.py {kind}, ms", samples, "bare")
+    for copy in copies.values():
+        copy.communicate()
+    bench.checked_kernels()
+
+
+def disk(bench: Bench) -> None:
+    """The size of gpt.py's run."""
+    bench.kernscope().run([sys.executable, WORKLOADS / "gpt.py"])
+    print(f"\ngpt.py on disk: {bench.bytes_per_kernel():.2f} bytes a kernel")
+
+
+def memory(bench: Bench) -> None:
+    """The agent's memory over 30 million CUDA kernels."""
+    program = programs.cuda(bench.scratch, WORKLOADS / "storm.cu")
+    print(f"\nstorm: {MEMORY_TITLE}; 30 million kernels under kernscope, else 4 million")
+    print_memory("bare", resident_mb(Tool(), [program, "200000", "3800000"]))
+    print_memory(
+        "floor",
+        resident_mb(Tool(env=programs.floor(bench.scratch)), [program, "200000", "3800000"]),
+    )
+    print_memory("kernscope", resident_mb(bench.kernscope(), [program, "1000000", "29000000"]))
+    print_report_speed(bench)
+
+
+def opencl(bench: Bench) -> None:
+    """Time per enqueue on PoCL's basic device."""
+    program = programs.opencl(bench.scratch, WORKLOADS / "enqueue.c")
+    tools = {
+        "bare": Tool(),
+        "profiling queue": Tool(after=["profiling"]),
+        "kernscope": bench.kernscope(),
+    }
+    if shutil.which("cliloader"):
+        cliloader = ["cliloader", "--dump-dir", str(bench.scratch)]
+        tools |= {
+            "cliloader -d": Tool([*cliloader, "-d"]),
+            "cliloader -cdt": Tool([*cliloader, "-cdt"]),
+        }
+    samples = defaultdict(list)
+    for name in bench.in_turn(list(tools), 20):
+        tools[name].env |= POCL_BASIC
+        output = tools[name].run([program, "1000000"])
+        if name == "kernscope":
+            bench.checked_kernels(output)
+        samples[name].append(figure(output, "enqueue"))
+    compare("PoCL basic, ns an enqueue", samples, "bare")
+
+
+def long_run(bench: Bench) -> None:
+    """The agent's memory over 30 million OpenCL kernels, and the speed of their report."""
+    program = programs.opencl(bench.scratch, WORKLOADS / "enqueue.c")
+    print(f"\nPoCL basic: {MEMORY_TITLE}")
+    print_memory("bare", resident_mb(Tool(env=POCL_BASIC), [program, "3000000"]))
+    for millions in (3, 30):
+        tool = Tool(bench.kernscope().before, env=POCL_BASIC)
+        print_memory(f"{millions} million", resident_mb(tool, [program, f"{millions}000000"]))
+        print_report_speed(bench)
+
+
+def main() -> None:
+    on_gpu, on_cpu = [storm, summary, gpt, disk, memory], [opencl, long_run]
+    by_name = {benchmark.__name__: benchmark for benchmark in on_gpu + on_cpu}
+    listing = "\n".join(f"  {name:10}{benchmark.__doc__}" for name, benchmark in by_name.items())
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument(
+        "--binary", type=Path, default=Path(__file__).parent.parent / "target/release/kernscope"
+    )
+    parser.add_argument("--rounds", type=int, help="instead of each benchmark's own number")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(by_name):
+        parser.error(f"no such benchmark: {', '.join(unknown)}")
+    has_gpu = shutil.which("nvcc") and shutil.which("nvidia-smi")
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(options.binary.resolve(), Path(scratch), options.rounds)
+        for benchmark in [by_name[name] for name in options.names] or (
+            on_gpu if has_gpu else on_cpu
+        ):
+            benchmark(bench)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+import itertools
+
+import pytest
+from harness import KERNSCOPE, Run, execute
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def profile(tmp_path):
+    numbers = itertools.count()
+
+    def run(*command, status=0, **options):
+        directory = tmp_path / f"run-{next(numbers)}"
+        done = execute(KERNSCOPE, "run", "-o", directory, "--", *command, **options)
+        assert done.returncode == status, done.stderr
+        print(done.stderr)
+        return Run(directory, done)
+
+    return run

@@ -1,0 +1,74 @@
+import functools
+import os
+import re
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from harness import build
+
+HERE = Path(__file__).parent
+RELEASES = {
+    path.name[-4:]: path for path in map(Path, os.environ["KERNSCOPE_TEST_CUDA"].split(":"))
+}
+
+
+@pytest.fixture(scope="session")
+def standin(tmp_path_factory):
+    """Builds the stand-in driver and CUPTI against a release's headers, and gives their folders."""
+
+    @functools.cache
+    def folders(release="13.0"):
+        include = RELEASES[release] / "include"
+        header = (include / "cupti_activity.h").read_text()
+
+        def newest(record):
+            versions = re.findall(rf"}} CUpti_Activity{record}(\d*);", header)
+            return f"CUpti_Activity{record}{max(versions, key=lambda n: int(n or 0))}"
+
+        records = dict(KERNEL="Kernel", MEMCPY="Memcpy", PEER_COPY="MemcpyPtoP", MEMORY="Memory")
+        defines = [f"-D{macro}={newest(record)}" for macro, record in records.items()]
+        built = []
+        for name, soname in [("driver", "libcuda.so.1"), ("cupti", f"libcupti.so.{release[:2]}")]:
+            folder = tmp_path_factory.mktemp(name)
+            flags = ["-std=c++17", "-shared", "-fPIC", f"-I{include}", f"-Wl,-soname,{soname}"]
+            build(folder / soname, "c++", *flags, *defines, HERE / f"standin/{name}.cpp", "-ldl")
+            built.append(folder)
+        return built
+
+    return folders
+
+
+@pytest.fixture
+def scripted(standin, tmp_path):
+    """The command and environment of a Python program that uses gpu.py."""
+
+    def program(script, release="13.0", start=True, env=None):
+        path = tmp_path / f"script{len(list(tmp_path.glob('script*')))}.py"
+        prelude = "import ctypes, os, signal, sys, time\nimport gpu\nfrom gpu import MS, US\n"
+        path.write_text(prelude + "gpu.start()\n" * start + textwrap.dedent(script))
+        libraries = ":".join(map(str, standin(release)))
+        environment = {"PYTHONPATH": str(HERE / "standin"), "LD_LIBRARY_PATH": libraries}
+        return [sys.executable, str(path)], {**environment, **(env or {})}
+
+    return program
+
+
+@pytest.fixture
+def cuda(scripted, profile):
+    def run(script, status=0, **options):
+        command, environment = scripted(script, **options)
+        return profile(*command, env=environment, status=status)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def compiled(tmp_path_factory):
+    @functools.cache
+    def program(name, *flags):
+        output = tmp_path_factory.mktemp("program") / Path(name).stem
+        return build(output, "cc", "-O1", HERE.parent / "programs" / name, *flags)
+
+    return program

@@ -1,0 +1,206 @@
+// A stand-in for CUPTI, compiled against a release's real headers and driven by gpu.py.
+//
+// The build names that release's record types. STANDIN_FAIL=FUNCTION=CODE makes a call fail.
+#include <cupti.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+#define MAY_FAIL                                                                    \
+  std::lock_guard<std::recursive_mutex> held(state.lock);                           \
+  if (state.finalized) abort();                                                     \
+  if (const char* fail = getenv("STANDIN_FAIL"))                                    \
+    if (std::string(fail).rfind(std::string(__func__) + "=", 0) == 0)               \
+      return CUptiResult(atoi(strchr(fail, '=') + 1));
+
+constexpr size_t SLOT = 256;
+struct Buffer { uint8_t* bytes; size_t size, used; bool running; };
+
+static struct State {
+  std::recursive_mutex lock;
+  CUpti_CallbackFunc callback;
+  CUpti_BuffersCallbackRequestFunc request;
+  CUpti_BuffersCallbackCompleteFunc complete;
+  std::set<std::pair<int, int>> callbacks;
+  std::set<int> kinds, functions;
+  std::set<std::string> names;
+  std::vector<Buffer> held;
+  Buffer current;
+  size_t dropped;
+  bool zeroed, finalized;
+}& state = *new State();
+
+#define FUNCTION(name) {CUPTI_DRIVER_TRACE_CBID_##name, #name}
+static const auto& functions = *new std::map<int, const char*>{
+    FUNCTION(cuLaunchKernel), FUNCTION(cuGraphLaunch), FUNCTION(cuStreamSynchronize_ptsz),
+    FUNCTION(cuMemcpyHtoD_v2), FUNCTION(cuMemAlloc_v2), FUNCTION(cuMemAllocManaged),
+    FUNCTION(cuModuleLoadData), FUNCTION(cuMemCreate), FUNCTION(cuMemMap), FUNCTION(cuMemUnmap),
+    FUNCTION(cuMemRelease), FUNCTION(cuCtxGetCurrent)};
+
+static void close_buffer() {
+  Buffer buffer = state.current;
+  state.current = {};
+  if (buffer.running) state.held.push_back(buffer);
+  else if (buffer.bytes) state.complete(nullptr, 0, buffer.bytes, buffer.size, buffer.used);
+}
+
+template <class Record> static void emit(const Record& record, bool running = false) {
+  static_assert(sizeof record <= SLOT);
+  std::lock_guard<std::recursive_mutex> held(state.lock);
+  Buffer& buffer = state.current;
+  if (buffer.used + SLOT > buffer.size) {
+    close_buffer();
+    size_t most;
+    state.request(&buffer.bytes, &buffer.size, &most);
+    if (!buffer.bytes) return void(state.dropped++);
+  }
+  static const char zeros[SLOT] = {};
+  if (state.zeroed && memcmp(buffer.bytes + buffer.used, zeros, SLOT)) abort();
+  memcpy(buffer.bytes + buffer.used, &record, sizeof record);
+  buffer.used += SLOT;
+  buffer.running |= running;
+}
+
+template <class Record> static void emit_if_on(CUpti_ActivityKind kind, Record& record, bool running = false) {
+  record.kind = kind;
+  if (state.kinds.count(kind)) emit(record, running);
+}
+
+static void notify(CUpti_CallbackDomain domain, int id, const void* data) {
+  if (state.callbacks.count({domain, id})) state.callback(nullptr, domain, id, data);
+}
+
+extern "C" {
+CUptiResult cuptiGetVersion(uint32_t* version) {
+  *version = getenv("STANDIN_VERSION") ? atoi(getenv("STANDIN_VERSION")) : CUPTI_API_VERSION;
+  return CUPTI_SUCCESS;
+}
+CUptiResult cuptiGetResultString(CUptiResult, const char** text) { return *text = "STANDIN_ERROR", CUPTI_SUCCESS; }
+CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain, uint32_t id, const char** name) {
+  return functions.count(id) ? (*name = functions.at(id), CUPTI_SUCCESS) : CUPTI_ERROR_INVALID_PARAMETER;
+}
+CUptiResult cuptiGetContextId(CUcontext context, uint32_t* id) { return *id = uintptr_t(context), CUPTI_SUCCESS; }
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle*, CUpti_CallbackFunc callback, void*) {
+  MAY_FAIL
+  if (state.callback) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+  return state.callback = callback, CUPTI_SUCCESS;
+}
+CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle) { return state.callback = nullptr, state.callbacks.clear(), CUPTI_SUCCESS; }
+CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain, uint32_t id) {
+  MAY_FAIL
+  on ? void(state.callbacks.insert({domain, id})) : void(state.callbacks.erase({domain, id}));
+  return CUPTI_SUCCESS;
+}
+CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType) { MAY_FAIL return CUPTI_SUCCESS; }
+CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute, size_t*, void* value) {
+  MAY_FAIL return state.zeroed = *(uint8_t*)value, CUPTI_SUCCESS;
+}
+CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc) { MAY_FAIL return CUPTI_SUCCESS; }
+CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request, CUpti_BuffersCallbackCompleteFunc complete) {
+  MAY_FAIL return state.request = request, state.complete = complete, CUPTI_SUCCESS;
+}
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
+  MAY_FAIL
+  if (kind == CUPTI_ACTIVITY_KIND_KERNEL) abort();  // It would serialise the program.
+  return state.kinds.insert(kind), CUPTI_SUCCESS;
+}
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { MAY_FAIL return state.kinds.erase(kind), CUPTI_SUCCESS; }
+#if CUPTI_API_VERSION >= 23
+CUptiResult cuptiActivityEnableDriverApi(uint32_t id, uint8_t on) {
+  MAY_FAIL return on ? void(state.functions.insert(id)) : void(state.functions.erase(id)), CUPTI_SUCCESS;
+}
+#endif
+CUptiResult cuptiActivityConfigureUnifiedMemoryCounter(CUpti_ActivityUnifiedMemoryCounterConfig*, uint32_t) {
+  MAY_FAIL return CUPTI_SUCCESS;
+}
+CUptiResult cuptiActivityFlushAll(uint32_t flags) {
+  MAY_FAIL
+  close_buffer();
+  if (flags != CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) return CUPTI_SUCCESS;
+  for (Buffer buffer : state.held) state.complete(nullptr, 0, buffer.bytes, buffer.size, buffer.used);
+  return state.held.clear(), CUPTI_SUCCESS;
+}
+CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t valid, CUpti_Activity** record) {
+  uint8_t* next = *record ? (uint8_t*)*record + SLOT : buffer;
+  if (next >= buffer + valid) return CUPTI_ERROR_MAX_LIMIT_REACHED;
+  *record = (CUpti_Activity*)next;
+  return (*record)->kind == CUPTI_ACTIVITY_KIND_INVALID ? CUPTI_ERROR_INVALID_KIND : CUPTI_SUCCESS;
+}
+CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t* dropped) {
+  MAY_FAIL return *dropped = state.dropped, state.dropped = 0, CUPTI_SUCCESS;
+}
+CUptiResult cuptiFinalize() { abort(); }
+
+// What follows is the script's side.
+void standin_resource(int id, uintptr_t context) {
+  CUpti_ResourceData data = {CUcontext(context)};
+  notify(CUPTI_CB_DOMAIN_RESOURCE, id, &data);
+}
+void standin_kernel(const char* name, uint64_t start, uint64_t end, long device, long stream, long correlation,
+                    long graph, long node, long blocks, long running) {
+  KERNEL record = {};
+  record.name = state.names.insert(name).first->c_str();
+  record.start = start, record.end = end, record.deviceId = device, record.contextId = 1, record.streamId = stream;
+  record.correlationId = correlation, record.graphId = graph, record.graphNodeId = node;
+  record.gridX = blocks, record.gridY = 2, record.gridZ = 3, record.blockX = 64, record.blockY = record.blockZ = 1;
+  record.registersPerThread = 32, record.staticSharedMemory = 128, record.dynamicSharedMemory = 256;
+  record.localMemoryPerThread = 16;
+  emit_if_on(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, record, running);
+}
+void standin_ticks(long count, uint64_t start) {
+  for (long i = 0; i < count; i++) standin_kernel("tick", start + 20 * i, start + 20 * i + 1 + rand() % 16, 0, 7, 0, 0, 0, 1, false);
+}
+void standin_copy(long kind, long pageable, uint64_t bytes, uint64_t start, uint64_t end, long correlation) {
+  MEMCPY record = {};
+  record.copyKind = kind, record.srcKind = pageable ? CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE : CUPTI_ACTIVITY_MEMORY_KIND_PINNED;
+  record.bytes = bytes, record.start = start, record.end = end, record.correlationId = correlation;
+  emit_if_on(CUPTI_ACTIVITY_KIND_MEMCPY, record);
+}
+void standin_peer_copy(uint64_t bytes, uint64_t start, uint64_t end) {
+  PEER_COPY record = {};
+  record.bytes = bytes, record.start = start, record.end = end;
+  emit_if_on(CUPTI_ACTIVITY_KIND_MEMCPY2, record);
+}
+void standin_memory(long operation, uint64_t address, uint64_t bytes, uint64_t time) {
+  MEMORY record = {};
+  record.memoryOperationType = CUpti_ActivityMemoryOperationType(operation);
+  record.memoryKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
+  record.address = address, record.bytes = bytes, record.timestamp = time, record.contextId = 1;
+  emit_if_on(CUPTI_ACTIVITY_KIND_MEMORY2, record);
+}
+// A call that the agent takes by callback happens now and lasts `end - start`.
+void standin_call(const char* name, uint64_t start, uint64_t end, long correlation, const void* parameters) {
+  for (auto [id, known] : functions) {
+    if (strcmp(name, known)) continue;
+    CUpti_ActivityAPI record = {CUPTI_ACTIVITY_KIND_DRIVER, uint32_t(id), start, end};
+    record.threadId = syscall(SYS_gettid), record.correlationId = correlation;
+    if (state.functions.count(id)) return emit(record);
+    uint64_t scratch = 0;
+    CUresult status = CUDA_SUCCESS;
+    CUpti_CallbackData data = {CUPTI_API_ENTER, name, parameters, &status};
+    data.correlationData = &scratch, data.correlationId = correlation;
+    notify(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+    usleep((end - start) / 1000);
+    data.callbackSite = CUPTI_API_EXIT;
+    return notify(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+  }
+  abort();
+}
+void standin_record_of_kind(long kind) { emit(CUpti_Activity{CUpti_ActivityKind(kind)}); }
+void standin_drop(long count) { state.dropped += count; }
+#if CUPTI_API_VERSION >= 23
+void standin_fatal_error() {
+  CUpti_StateData data;
+  data.notification = {CUPTI_ERROR_INVALID_DEVICE, "no such chip"};
+  notify(CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR, &data);
+  state.finalized = true;
+}
+#endif
+}

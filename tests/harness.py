@@ -1,0 +1,68 @@
+"""Runs the kernscope binary named in KERNSCOPE, as a user would."""
+
+import csv
+import io
+import json
+import os
+import subprocess
+from pathlib import Path
+
+KERNSCOPE = os.environ["KERNSCOPE"]
+MIB = 1 << 20
+
+
+def execute(*command, env=None, timeout=180, **options):
+    environment = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
+    return subprocess.run(
+        [word if isinstance(word, bytes) else str(word) for word in command],
+        env=environment,
+        capture_output=True,
+        text=True,
+        errors="surrogateescape",
+        timeout=timeout,
+        **options,
+    )
+
+
+def build(output, *command):
+    done = execute(*command, "-o", output)
+    assert done.returncode == 0, done.stderr
+    return Path(output)
+
+
+class Run:
+    """A run directory, and how the command that made it ended."""
+
+    def __init__(self, directory, done=None):
+        self.directory = directory
+        self.stdout, self.summary = (done.stdout, done.stderr) if done else ("", "")
+        self.json = self.report()
+        self.complete = self.json["completeness"]["complete"]
+        self.calls = {kernel["name"]: kernel["calls"] for kernel in self.json["kernels"]}
+        self.notices = {notice["kind"]: notice["message"] for notice in self.json["notices"]}
+        self.findings = [finding["kind"] for finding in self.json["findings"]]
+        self.transfers = {
+            row["kind"]: (row["calls"], row["bytes"]) for row in self.json["transfers"]
+        }
+
+    def text(self, *options):
+        done = execute(KERNSCOPE, "report", self.directory, *options)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def report(self, *options):
+        return json.loads(self.text("--format", "json", *options))
+
+    def csv(self, *options):
+        return list(csv.DictReader(io.StringIO(self.text("--format", "csv", *options))))
+
+    def trace(self):
+        return self.report("--view", "trace")["trace"]
+
+    def losses(self):
+        counts = self.json["completeness"]
+        return {name: counts[name] for name in ("untimed", "dropped", "unfinished") if counts[name]}
+
+    def assert_exactly(self, calls):
+        assert self.calls == calls, self.summary
+        assert self.complete, self.summary

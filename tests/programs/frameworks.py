@@ -1,0 +1,91 @@
+"""frameworks.py NAME: one PyTorch, Triton or JAX program, which test_frameworks.py describes."""
+
+import ctypes
+import multiprocessing
+import sys
+import tempfile
+
+
+def adds(count):
+    import torch
+
+    values = torch.empty(10, device="cuda")
+    for _ in range(count):
+        values.add_(1)
+    torch.cuda.synchronize()
+
+
+def triton_program():
+    import torch
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def double_values(values, BLOCK: tl.constexpr):
+        places = values + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(places, tl.load(places) * 2)
+
+    values = torch.ones(1 << 20, device="cuda")
+    for _ in range(10):
+        double_values[(1024,)](values, 1024)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        double_values[(1024,)](values, 1024)
+    for _ in range(5):
+        graph.replay()
+    print(int(values[0]))
+
+
+def jax_program():
+    import jax
+
+    step = jax.jit(lambda values: jax.numpy.tanh(values @ values.T).sum(0) * values)
+    values = jax.numpy.ones((512, 512))
+    for _ in range(50):
+        values = step(values)
+    print(values.sum() > 0)
+
+
+def workers():
+    for method in ("fork", "spawn", "forkserver"):
+        worker = multiprocessing.get_context(method).Process(target=adds, args=(100,))
+        worker.start()
+        worker.join()
+
+
+def late_import():
+    assert ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+    adds(100)
+    with open("/proc/self/maps") as maps:
+        print(*{line.split()[-1] for line in maps if "libcupti" in line})
+    # If the driver loaded the agent globally, its exports could shadow the program's.
+    assert not hasattr(ctypes.CDLL(None), "clGetExtensionFunctionAddress")
+
+
+def torch_profiler():
+    import torch
+
+    adds(100)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
+        adds(10)
+    adds(1)
+
+
+def proton_alone():
+    import triton.profiler as proton
+
+    with tempfile.TemporaryDirectory() as folder:
+        proton.start(f"{folder}/profile")
+        adds(10)
+        proton.finalize()
+        with open(f"{folder}/profile.hatchet") as profile:
+            print("elementwise" in profile.read())
+
+
+def proton_later():
+    adds(100)
+    proton_alone()
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
