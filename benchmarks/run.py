@@ -110,6 +110,7 @@ def opencl(bench: Bench) -> None:
     tools = {
         "bare": Tool(),
         "profiling queue": Tool(after=["profiling"]),
+        "+ idle thread": Tool(after=["profiling", "thread"]),
         "kernscope": bench.kernscope(),
     }
     if shutil.which("cliloader"):

@@ -1,7 +1,8 @@
 import itertools
 
 import pytest
-from harness import KERNSCOPE, Run, execute
+pytest.register_assert_rewrite("harness", "opencl_checks")
+from harness import KERNSCOPE, Run, execute  # noqa: E402
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,9 +1,12 @@
-// enqueue COUNT [profiling]: prints the wall time of one empty OpenCL kernel, of four in turn.
+// enqueue COUNT [profiling [thread]]: prints the wall time of one empty OpenCL kernel, of four in
+// turn. A second thread, though idle, makes the C library's locks and allocator slower.
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 static double now_ns(void) {
   struct timespec time;
@@ -11,7 +14,10 @@ static double now_ns(void) {
   return time.tv_sec * 1e9 + time.tv_nsec;
 }
 
+static void* idle(void* unused) { return pause(), unused; }
+
 int main(int argc, char** argv) {
+  if (argc > 3) pthread_create(&(pthread_t){0}, NULL, idle, NULL);
   cl_platform_id platform;
   cl_device_id device;
   if (clGetPlatformIDs(1, &platform, NULL) || clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL))

@@ -51,6 +51,11 @@ class TestPocl(OpenClChecks):
         assert run.json["processes"][0]["recorded_through"] == [loader["through"]]
 
 
+def test_drivers_listed_by_the_user_are_traced_in_children_too(profile, cases, tmp_path):
+    listed = {"OCL_ICD_FILENAMES": "libm.so.6:libpocl.so.2", "OCL_ICD_VENDORS": f"{tmp_path}/"}
+    profile(cases, "child", env={**LAYERLESS["env"], **listed}).assert_exactly({"tick": 110})
+
+
 def test_the_pyopencl_wheel(profile):
     script = """if True:
         import numpy, pyopencl as cl, pyopencl.array

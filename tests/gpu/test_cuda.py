@@ -105,9 +105,9 @@ def test_a_kernel_still_running_at_exit(case):
     assert run.calls == {"tick": 100, "spin": 0} and run.losses() == {"unfinished": 1}
 
 
-@pytest.mark.parametrize("attempt", range(3))
-def test_exit_while_another_thread_launches(case, attempt):
-    run = case("exit_mid_launch")
+@pytest.mark.parametrize("ending", ["exit", "_exit"] * 2)
+def test_exit_while_another_thread_launches(case, ending):
+    run = case(f"{ending}_mid_launch")
     assert run.calls["tick"] == 100 and set(run.notices) <= {"unfinished"}
 
 

@@ -189,11 +189,17 @@ static void killed_while_busy() {
   raise(SIGKILL);
 }
 
-static void exit_mid_launch() {
+// Through the driver, since the runtime itself crashes when it is torn down under a launch.
+static void keep_launching() {
   finished_ticks(100);
-  std::thread([] { for (;;) tock<<<1, 1>>>(); }).detach();
+  CUfunction function;
+  CUcontext context;
+  CHECK(cudaGetFuncBySymbol(&function, (void*)tock) || cuCtxGetCurrent(&context));
+  std::thread([=] {
+    cuCtxSetCurrent(context);
+    while (!cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr)) {}
+  }).detach();
   usleep(50000);
-  exit(0);
 }
 
 static void fault() {
@@ -207,7 +213,7 @@ int main(int, char** argv) {
       {"graphs", graphs}, {"conditional", conditional}, {"transfers", transfers},
       {"memory", memory}, {"managed", managed}, {"overlap", overlap}, {"threads", threads},
       {"idle_forks", idle_forks}, {"gap", gap}, {"killed_while_busy", killed_while_busy},
-      {"exit_mid_launch", exit_mid_launch}, {"fault", fault},
+      {"exit_mid_launch", keep_launching}, {"_exit_mid_launch", [] { keep_launching(); _exit(0); }}, {"fault", fault},
       {"nothing", [] { CHECK(cudaFree(nullptr)); }},
       {"_exit", [] { finished_ticks(100); _exit(0); }},
       {"exec", [] { finished_ticks(100); execl("/proc/self/exe", "cases", "_exit", nullptr); }},

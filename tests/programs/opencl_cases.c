@@ -95,15 +95,15 @@ static void shared_memory(void) {
 
 static void show_queue(cl_command_queue on) {
   cl_ulong flags = 99, list[8] = {0}, time;
-  size_t size = 99, one = 1;
+  size_t size = 99, huge = 1 << 20;
   cl_uint references;
   cl_event event, gate = clCreateUserEvent(context, NULL), untouched = (cl_event)1;
   printf("flags %d", clGetCommandQueueInfo(on, CL_QUEUE_PROPERTIES, sizeof flags, &flags, NULL));
   printf(" %lu list %d", flags, clGetCommandQueueInfo(on, CL_QUEUE_PROPERTIES_ARRAY, sizeof list, list, &size));
   printf(" %zu %lu %lu %lu\n", size, list[0], list[1], list[2]);
-  printf("no kernel %d", clEnqueueNDRangeKernel(on, NULL, 1, NULL, &one, NULL, 0, NULL, &untouched));
-  printf(" no sizes %d", clEnqueueNDRangeKernel(on, tick, 9, NULL, NULL, NULL, 0, NULL, NULL));
-  printf(" no buffer %d %p\n", clEnqueueReadBuffer(on, NULL, CL_TRUE, 0, 1, host, 0, NULL, NULL), (void*)untouched);
+  printf("bad group %d", clEnqueueNDRangeKernel(on, tick, 1, NULL, &huge, &huge, 0, NULL, &untouched));
+  cl_mem byte = clCreateBuffer(context, 0, 1, NULL, NULL);
+  printf(" bad size %d %p\n", clEnqueueReadBuffer(on, byte, CL_TRUE, 0, 2, host, 0, NULL, NULL), (void*)untouched);
   launch(on, tick, gate, &event);
   CHECK(clGetEventInfo(event, CL_EVENT_REFERENCE_COUNT, sizeof references, &references, NULL));
   CHECK(clSetUserEventStatus(gate, CL_COMPLETE) || clFinish(on));

@@ -10,6 +10,8 @@ use kernscope_format::{
 
 /// With this many events waiting for a slow writer, more are dropped. They take about 15 MB.
 pub const MOST_EVENTS: usize = 320_000;
+/// Finer than this, the times of host calls are noise, and would be a fifth of a run's size.
+const CALL_RESOLUTION_NS: u64 = 32;
 const MOST_NOTICES: usize = 32;
 /// How far a vendor's timestamp may lie outside the time that the process has been recording.
 const CLOCK_TOLERANCE: Nanos = Nanos::from_millis(1000);
@@ -74,7 +76,7 @@ impl Log {
         if !self.is_plausible(work.start, end) || (is_kernel && end == work.start) {
             self.untimed(work.op, false);
         } else if self.has_room(true) {
-            self.batch.work.push(work);
+            push(&mut self.batch.work, work);
         }
     }
 
@@ -86,9 +88,10 @@ impl Log {
 
     #[inline]
     pub fn call(&mut self, mut call: Call, end: Time) {
-        call.duration = end - call.start;
         if self.is_plausible(call.start, end) && self.has_room(false) {
-            self.batch.calls.push(call);
+            call.duration = Nanos((end - call.start).0.next_multiple_of(CALL_RESOLUTION_NS));
+            call.start.0 -= call.start.0 % CALL_RESOLUTION_NS;
+            push(&mut self.batch.calls, call);
         }
     }
 
@@ -126,4 +129,16 @@ impl Log {
             self.notice(NoticeKind::WriteFailed, message.into());
         }
     }
+}
+
+/// The writer's core read this memory last, and taking a line back from it is slow unless it is
+/// asked for ahead.
+#[inline]
+fn push<T>(rows: &mut Vec<T>, row: T) {
+    let ahead = rows.as_ptr().wrapping_add(rows.len() + 32);
+    // SAFETY: a prefetch of any address has no effect on the program.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) ahead, options(nostack, preserves_flags, readonly))
+    };
+    rows.push(row);
 }

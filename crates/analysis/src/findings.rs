@@ -28,6 +28,7 @@ pub enum FindingKind {
 /// Fewer short gaps than this are no pattern.
 const LEAST_GAPS: u64 = 50;
 const LEAST_SHARE: f64 = 0.2;
+const LEAST_SHARE_OF_SPAN: f64 = 0.02;
 const LEAST_TRANSFER_SHARE_OF_BUSY: f64 = 1.0 / 3.0;
 const LEAST_HOST_SHARE: f64 = 0.5;
 const LEAST_KERNEL_SHARE: f64 = 0.8;
@@ -37,7 +38,10 @@ pub fn findings(device: &DeviceRow) -> Vec<Finding> {
     let idle = device.idle;
     // Start-up pauses can be most of a run, and must not hide what limits its steady part.
     let active = device.span_ns - idle.host_ns;
-    let is_large = |time: Nanos| time.share_of(active) >= Some(LEAST_SHARE);
+    let is_large = |time: Nanos| {
+        time.share_of(active) >= Some(LEAST_SHARE)
+            && time.share_of(device.span_ns) >= Some(LEAST_SHARE_OF_SPAN)
+    };
     let share = |time: Nanos, whole| percent(time.share_of(whole).unwrap_or_default());
     let of_span =
         |time| format!("{} ({} of the span)", duration(time), share(time, device.span_ns));

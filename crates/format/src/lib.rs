@@ -43,5 +43,5 @@ pub const CLEARED_ENVIRONMENT_FILE: &str = "cleared-environment";
 /// The variable that keeps the user's own `CUDA_INJECTION64_PATH`, which the agent loads first.
 pub const NEXT_INJECTION_VARIABLE: &str = "KERNSCOPE_NEXT_INJECTION";
 
-/// The variable that keeps a copy of `OPENCL_LAYERS`, if the user has layers too.
-pub const ALL_LAYERS_VARIABLE: &str = "KERNSCOPE_ALL_LAYERS";
+/// Before the name of an OpenCL loader's list, it names the variable that keeps a copy of that.
+pub const LIST_COPY_PREFIX: &str = "KERNSCOPE_";

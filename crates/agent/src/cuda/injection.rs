@@ -7,32 +7,35 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, OnceLock};
 
 use kernscope_format::{NEXT_INJECTION_VARIABLE, NoticeKind, Time};
-use kernscope_vendor::Error;
 use kernscope_vendor::cuda::Driver;
 use kernscope_vendor::cupti::{self, CallbackId, Cupti, Domain, Status, Subscriber};
+use kernscope_vendor::{Error, loaded};
 
 use super::{FIX, Functions, GUARD, TRACER, Tracer, buffers, callbacks, versions};
 use crate::lifecycle;
+use crate::process::lock;
 use crate::recorder::Recorder;
 
 static CEDED: AtomicBool = AtomicBool::new(false);
 
-/// The driver calls this from `cuInit`.
+/// The driver calls this from `cuInit`. So does NVIDIA's OpenCL driver, which CUPTI cannot trace.
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjection() -> c_int {
     static ENTERED: AtomicBool = AtomicBool::new(false);
-    if !ENTERED.swap(true, SeqCst) {
-        GUARD.run(|| {
-            let earlier = run_earlier_injection();
-            let Some(recorder) = Recorder::get() else { return };
-            if !CEDED.load(SeqCst)
-                && let Err((kind, message)) = start(recorder, earlier)
-            {
-                recorder.log().notice(kind, message);
-            }
-            recorder.store_notes();
-        });
-    }
+    GUARD.run(|| {
+        let earlier = run_earlier_injection();
+        let is_opencl =
+            loaded::foreign_caller().is_some_and(|at| loaded::is_named(at, "libnvidia-opencl"));
+        (!is_opencl && !ENTERED.swap(true, SeqCst)).then_some(())?;
+        let recorder = Recorder::get()?;
+        if !CEDED.load(SeqCst)
+            && let Err((kind, message)) = start(recorder, earlier)
+        {
+            recorder.log().notice(kind, message);
+        }
+        recorder.store_notes();
+        Some(())
+    });
     1
 }
 
@@ -129,7 +132,7 @@ fn configure(tracer: &Tracer) -> Result<(), Error> {
     let _ = watch((Domain::STATE, CallbackId::STATE_FATAL_ERROR));
     // SAFETY: `buffers` lends zeroed, aligned buffers, and keeps them until they come back.
     unsafe { tracer.cupti.take_buffers(clock, buffers::on_requested, buffers::on_completed)? };
-    tracer.set_recording(true)
+    tracer.set_recording(&mut lock(&tracer.control), true)
 }
 
 fn got_records(owner: &str, which: &str) -> Failure {

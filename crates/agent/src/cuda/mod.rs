@@ -78,8 +78,7 @@ impl Tracer {
         self.recorder.log().notice(kind, message);
     }
 
-    fn set_recording(&self, on: bool) -> Result<(), Error> {
-        let mut control = lock(&self.control);
+    fn set_recording(&self, control: &mut Control, on: bool) -> Result<(), Error> {
         if control.is_on == on {
             return Ok(());
         }
@@ -136,7 +135,11 @@ impl Tracer {
             );
         }
         self.is_forcing.store(flush == Flush::Exit, Relaxed);
-        self.is_detached.fetch_or(flush == Flush::Exit, Relaxed);
+        if flush == Flush::Exit {
+            // Other threads may go on launching while CUPTI's destructors run.
+            let _ = self.set_recording(&mut control, false);
+            self.is_detached.store(true, Relaxed);
+        }
         let dropped = self.cupti.take_dropped();
         self.recorder.log().dropped += dropped;
         let held_since = lock(&self.buffers).oldest_lent().filter(|&since| since < began);
@@ -163,7 +166,7 @@ impl Tracer {
 
     /// Stores what we have, and leaves CUPTI to another client for good.
     fn detach(&self) {
-        let _ = self.set_recording(false);
+        let _ = self.set_recording(&mut lock(&self.control), false);
         self.flush(Flush::Leave);
         let _control = lock(&self.control);
         self.is_detached.store(true, Relaxed);
@@ -181,7 +184,7 @@ impl Source for Tracer {
     }
 
     fn switch(&self, on: bool) -> bool {
-        !self.is_detached.load(Relaxed) && self.set_recording(on).is_ok()
+        !self.is_detached.load(Relaxed) && self.set_recording(&mut lock(&self.control), on).is_ok()
     }
 }
 

@@ -4,15 +4,18 @@ use std::collections::VecDeque;
 
 use foldhash::HashSet;
 use kernscope_format::{Call, CallClass, DeviceId, NameId, OpId, QueueId, Time, Work};
+use kernscope_vendor::dispatch;
 use kernscope_vendor::opencl::{
     CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, CL_PROFILING_COMMAND_END,
-    CL_PROFILING_COMMAND_QUEUED, CL_PROFILING_COMMAND_START, cl_event, cl_int,
+    CL_PROFILING_COMMAND_QUEUED, CL_PROFILING_COMMAND_START, cl_event, cl_int, info,
 };
 
 use super::clock::DeviceClock;
-use super::{forward, query};
+use super::{below, forward, query};
 use crate::recorder::Recorder;
 
+/// Few enough that the driver's events are still in the cache.
+pub const ENQUEUES_PER_HARVEST: usize = 16;
 /// Rows go to the log in batches of this size, to take its lock rarely.
 const ROWS_PER_BATCH: usize = 256;
 
@@ -37,6 +40,15 @@ pub struct Pending {
 impl Pending {
     fn event(&self) -> cl_event {
         std::ptr::with_exposed_provenance_mut(self.event)
+    }
+
+    /// Negative if it failed. Times cannot stand in for this: asked early, NVIDIA's driver gives
+    /// those of an earlier command.
+    #[inline]
+    fn status(&self) -> cl_int {
+        // SAFETY: we hold a reference to the event.
+        unsafe { query!(clGetEventInfo(self.event(), CL_EVENT_COMMAND_EXECUTION_STATUS)) }
+            .unwrap_or(-1)
     }
 }
 
@@ -63,12 +75,23 @@ impl Harvest {
         self.recent.iter().chain(&self.stragglers).any(|command| command.event == event)
     }
 
-    /// Takes recent commands up to the first that has not finished.
+    /// Takes recent commands up to the first that has not finished. Of those that one thread gave
+    /// to an in-order queue, it asks about the last only.
     #[inline]
     pub fn take_recent(&mut self, recorder: &Recorder) {
-        while let Some(end) = self.recent.front().and_then(end_of) {
-            let Some(command) = self.recent.pop_front() else { break };
-            self.finish(command, end, recorder);
+        while let Some(first) = self.recent.front() {
+            let follows = |later: &&Pending| {
+                first.in_order && (later.queue, later.thread) == (first.queue, first.thread)
+            };
+            let last =
+                self.recent.range(1..).take(ENQUEUES_PER_HARVEST - 1).take_while(follows).count();
+            if self.recent[last].status() != CL_COMPLETE {
+                return;
+            }
+            for _ in 0..=last {
+                let Some(command) = self.recent.pop_front() else { return };
+                self.finish(command, recorder);
+            }
         }
     }
 
@@ -85,15 +108,10 @@ impl Harvest {
             if self.finished.is_empty() {
                 pace();
             }
-            // The status comes first: a command that ends in between must not look untimed.
-            // SAFETY: we hold a reference to the event.
-            let status: Option<cl_int> = unsafe {
-                query!(clGetEventInfo(command.event(), CL_EVENT_COMMAND_EXECUTION_STATUS))
-            };
-            match (status.unwrap_or(-1), end_of(&command)) {
-                (_, Some(end)) => self.finish(command, end, recorder),
-                (status @ ..=CL_COMPLETE, None) => {
-                    recorder.log().untimed(command.op, status != CL_COMPLETE);
+            match command.status() {
+                CL_COMPLETE => self.finish(command, recorder),
+                ..CL_COMPLETE => {
+                    recorder.log().untimed(command.op, true);
                     // SAFETY: this is our reference.
                     unsafe { forward!(clReleaseEvent(command.event())) };
                 }
@@ -108,13 +126,15 @@ impl Harvest {
     }
 
     #[inline]
-    fn finish(&mut self, command: Pending, end: u64, recorder: &Recorder) {
+    fn finish(&mut self, command: Pending, recorder: &Recorder) {
         let event = command.event();
         // SAFETY: we hold a reference to the event, until here.
-        let (queued, start) = unsafe {
-            let time = |which| query!(clGetEventProfilingInfo(event, which)).unwrap_or(0u64);
-            let times = (time(CL_PROFILING_COMMAND_QUEUED), time(CL_PROFILING_COMMAND_START));
-            forward!(clReleaseEvent(event));
+        let [queued, start, end] = unsafe {
+            let below = below(event);
+            let times =
+                [CL_PROFILING_COMMAND_QUEUED, CL_PROFILING_COMMAND_START, CL_PROFILING_COMMAND_END]
+                    .map(|which| info(below.clGetEventProfilingInfo, event, which).unwrap_or(0));
+            dispatch!(below, clReleaseEvent(event));
             times
         };
         let queued = if queued <= start { queued } else { 0 };
@@ -169,11 +189,4 @@ impl Harvest {
             log.work(work, clock.to_host(end), command.is_kernel);
         }
     }
-}
-
-/// There is no end time until the command has finished.
-#[inline]
-fn end_of(command: &Pending) -> Option<u64> {
-    // SAFETY: we hold a reference to the event.
-    unsafe { query!(clGetEventProfilingInfo(command.event(), CL_PROFILING_COMMAND_END)) }
 }

@@ -1,10 +1,7 @@
 //! The entry points that a loader with layers calls.
 
-use std::env;
 use std::ffi::c_void;
-use std::os::unix::ffi::OsStrExt;
 
-use kernscope_format::ALL_LAYERS_VARIABLE;
 use kernscope_vendor::loaded;
 use kernscope_vendor::opencl::cl_layer::{
     CL_LAYER_API_VERSION, CL_LAYER_API_VERSION_100, CL_LAYER_NAME,
@@ -12,14 +9,14 @@ use kernscope_vendor::opencl::cl_layer::{
 use kernscope_vendor::opencl::{CL_INVALID_VALUE, CL_SUCCESS, Dispatch, cl_int, cl_uint};
 
 use super::tracer::Tracer;
-use super::{BELOW, Below, ENTRIES, GUARD, copy_table, hook_table};
+use super::{BELOW, Below, ENTRIES, GUARD, copy_table, hook_table, mend_list};
 use crate::lifecycle;
 
 /// Answers a `clGet…Info` query with `value`.
 ///
 /// # Safety
 /// `into` must be null or hold `room` bytes, and `size` must be null or valid.
-pub unsafe fn answer<T>(value: &[T], room: usize, into: *mut c_void, size: *mut usize) -> cl_int {
+unsafe fn answer<T>(value: &[T], room: usize, into: *mut c_void, size: *mut usize) -> cl_int {
     let bytes = size_of_val(value);
     // SAFETY: the caller vouches for both places.
     unsafe {
@@ -61,7 +58,7 @@ unsafe extern "C" fn clInitLayer(
 ) -> cl_int {
     let table = GUARD.run(|| {
         Tracer::announce("a loader layer")?;
-        mend_layer_list();
+        mend_list("OPENCL_LAYERS");
         // A process may have several loaders. Any of them dispatches by the object, so the first
         // serves for all, as long as it stays loaded.
         // SAFETY: the loader's table has that many entries.
@@ -74,15 +71,6 @@ unsafe extern "C" fn clInitLayer(
     // SAFETY: the loader passes valid places.
     unsafe { (*own_entries, *own_table) = (entries.min(ENTRIES as cl_uint), table) };
     CL_SUCCESS
-}
-
-/// ocl-icd cuts `OPENCL_LAYERS` in place after its first entry, which is ours. Child processes
-/// would lose the user's layers.
-fn mend_layer_list() -> Option<()> {
-    let (whole, now) = (env::var_os(ALL_LAYERS_VARIABLE)?, env::var_os("OPENCL_LAYERS")?);
-    let was_cut = whole.as_bytes().strip_prefix(now.as_bytes())?.starts_with(b":");
-    // SAFETY: replacing a variable that exists swaps one pointer, and frees nothing.
-    was_cut.then(|| unsafe { env::set_var("OPENCL_LAYERS", whole) })
 }
 
 /// Newer loaders silently skip a layer that lacks this.

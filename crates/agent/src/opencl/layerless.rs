@@ -19,7 +19,7 @@ use kernscope_vendor::opencl::{
 };
 
 use super::tracer::Tracer;
-use super::{BELOW, Below, ENTRIES, GUARD, copy_table, hook_table};
+use super::{BELOW, Below, ENTRIES, GUARD, copy_table, hook_table, mend_list};
 
 type GetAddress = unsafe extern "C" fn(*const c_char) -> *mut c_void;
 type GetPlatforms = unsafe extern "C" fn(cl_uint, *mut cl_platform_id, *mut cl_uint) -> cl_int;
@@ -27,6 +27,7 @@ type GetPlatforms = unsafe extern "C" fn(cl_uint, *mut cl_platform_id, *mut cl_u
 #[unsafe(no_mangle)]
 extern "C" fn clGetExtensionFunctionAddress(_: *const c_char) -> *mut c_void {
     GUARD.run(|| {
+        mend_list("OCL_ICD_FILENAMES");
         // A loader that reads the variable has its name among its constants.
         if BELOW.get().is_none()
             && !loaded::contains_text(loaded::foreign_caller()?, b"OPENCL_LAYERS")

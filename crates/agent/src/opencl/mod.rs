@@ -13,9 +13,12 @@ mod objects;
 mod queues;
 mod tracer;
 
+use std::env;
 use std::ffi::c_void;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
 
+use kernscope_format::LIST_COPY_PREFIX;
 use kernscope_vendor::opencl::Dispatch;
 pub use tracer::forget;
 
@@ -94,6 +97,16 @@ fn hook_table() -> Dispatch {
         install(&mut table);
     }
     table
+}
+
+/// Some loaders cut a list variable in place as they parse it, which leaves us, and any child
+/// process, with its first entry alone.
+fn mend_list(variable: &str) -> Option<()> {
+    let (whole, now) =
+        (env::var_os(format!("{LIST_COPY_PREFIX}{variable}"))?, env::var_os(variable)?);
+    let was_cut = whole.as_bytes().strip_prefix(now.as_bytes())?.starts_with(b":");
+    // SAFETY: replacing a variable that exists swaps one pointer, and frees nothing.
+    was_cut.then(|| unsafe { env::set_var(variable, whole) })
 }
 
 const ENTRIES: usize = size_of::<Dispatch>() / size_of::<usize>();

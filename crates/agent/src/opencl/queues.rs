@@ -8,7 +8,6 @@ use kernscope_format::{Backend, DeviceId, Queue, QueueId};
 use kernscope_vendor::format_uuid;
 use kernscope_vendor::opencl::*;
 
-use super::layer::answer;
 use super::tracer::Tracer;
 use super::{GUARD, below, forward, hooks, query};
 
@@ -85,6 +84,18 @@ fn hidden(queue: cl_command_queue) -> Option<Vec<cl_queue_properties>> {
     Tracer::existing()?.state().queues.get(&queue.addr())?.hidden.clone()
 }
 
+/// A queue like `queue`, made from the program's own list: drivers echo a list in different ways.
+unsafe fn twin(queue: cl_command_queue, asked: &[cl_queue_properties]) -> Option<cl_command_queue> {
+    let list = if asked.is_empty() { std::ptr::null() } else { asked.as_ptr() };
+    // SAFETY: the caller vouches for the queue, and the list is one that the driver has accepted.
+    unsafe {
+        let context = query!(clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT))?;
+        let device = query!(clGetCommandQueueInfo(queue, CL_QUEUE_DEVICE))?;
+        let create = below(queue).clCreateCommandQueueWithProperties?;
+        Some(create(context, device, list, std::ptr::null_mut())).filter(|twin| !twin.is_null())
+    }
+}
+
 fn let_go(event: cl_event) -> bool {
     GUARD.run(|| Tracer::existing().is_some_and(|tracer| tracer.let_go(event))).unwrap_or(false)
 }
@@ -126,20 +137,25 @@ hooks! {
         if parameter == CL_QUEUE_REFERENCE_COUNT {
             let_go(std::ptr::null_mut());
         }
-        let ask = |room, into, size| forward!(clGetCommandQueueInfo(queue, parameter, room, into, size));
+        let ask = || forward!(clGetCommandQueueInfo(queue, parameter, room, into, size));
         match (parameter, hidden(queue)) {
-            (CL_QUEUE_PROPERTIES_ARRAY, Some(asked)) if ask(0, std::ptr::null_mut(), &mut 0) == CL_SUCCESS => {
-                answer(&asked, room, into, size)
-            }
+            (CL_QUEUE_PROPERTIES_ARRAY, Some(asked)) => match twin(queue, &asked) {
+                Some(twin) => {
+                    let status = forward!(clGetCommandQueueInfo(twin, parameter, room, into, size));
+                    forward!(clReleaseCommandQueue(twin));
+                    status
+                }
+                None => ask(),
+            },
             (CL_QUEUE_PROPERTIES, Some(_)) => {
-                let status = ask(room, into, size);
+                let status = ask();
                 if status == CL_SUCCESS && !into.is_null() {
                     let flags = into.cast::<cl_command_queue_properties>();
                     flags.write_unaligned(flags.read_unaligned() & !CL_QUEUE_PROFILING_ENABLE);
                 }
                 status
             }
-            _ => ask(room, into, size),
+            _ => ask(),
         }
     }
 

@@ -17,15 +17,13 @@ use kernscope_vendor::opencl::{
     CL_KERNEL_FUNCTION_NAME, cl_command_queue, cl_event, cl_kernel, info_array,
 };
 
-use super::harvest::{Harvest, Pending};
+use super::harvest::{ENQUEUES_PER_HARVEST, Harvest, Pending};
 use super::queues::{self, QueueInfo};
 use super::{GUARD, below, forward};
 use crate::lifecycle;
 use crate::process::{PerProcess, lock, thread_id, try_lock};
 use crate::recorder::{Flush, Recorder, Source};
 
-/// Few enough that the driver's events stay in its allocator's fastest cache.
-const ENQUEUES_PER_HARVEST: usize = 4;
 /// How many enqueues are timed on the host, for a new queue and then in each period.
 const FIRST_CLOCK_SAMPLES: u32 = 16;
 const CLOCK_SAMPLES: u32 = 4;

@@ -18,12 +18,35 @@ const BUILT_IN: [&str; 12] = [
     "unsigned", "void",
 ];
 
+/// Words within the names of the adapters that PyTorch, CUB and Kokkos wrap operations in.
+const ADAPTERS: [&str; 14] = [
+    "UnaryFunctor",
+    "BinaryFunctor",
+    "OffsetCalculator",
+    "Cast",
+    "func_wrapper",
+    "ReduceOp",
+    "gpu_kernel_impl",
+    "array",
+    "OpaqueType",
+    "Metadata",
+    "Policy",
+    "policy",
+    "ParallelFor",
+    "ParallelReduce",
+];
+/// Words within the names of templates that run any operation, and so say little by themselves.
+const LAUNCHERS: [&str; 5] = ["elementwise", "apply", "launch", "for_each", "parallel"];
+/// Words that a kernel's name can lose without loss.
+const FILLERS: [&str; 4] = ["_kernel", "Kernel", "_cuda", "_impl"];
+
 pub struct ShortNames<'a>(HashMap<&'a [u8], String>);
 
 struct Name<'a> {
     symbol: &'a [u8],
     plain: String,
-    rarest_argument: Option<String>,
+    /// Absent if it is no template, and empty if the template's own name says enough.
+    telling_argument: Option<String>,
     marks: Vec<String>,
     short: String,
 }
@@ -38,14 +61,30 @@ impl<'a> ShortNames<'a> {
         for word in plain.iter().flat_map(|plain| arguments(plain).collect::<HashSet<_>>()) {
             *uses.entry(word).or_default() += 1;
         }
+        let mut instances = HashMap::<&str, usize>::default();
+        for (base, _) in plain.iter().filter_map(|plain| plain.split_once('<')) {
+            *instances.entry(base).or_default() += 1;
+        }
         let name = |(symbol, plain): (&'a [u8], &String)| {
-            let rarest =
-                arguments(plain).min_by_key(|word| (uses[word], std::cmp::Reverse(word.len())));
-            let rarest_argument = rarest.filter(|_| symbol.starts_with(b"_Z")).map(Into::into);
+            let base =
+                plain.split_once('<').map(|(base, _)| base).filter(|_| symbol.starts_with(b"_Z"));
+            let telling_argument = base.map(|base| {
+                let says_enough = instances[base] == 1
+                    && base.len() >= LEAST_BASE_WIDTH
+                    && !has_any(base, &LAUNCHERS);
+                let rank = |word: &&str| {
+                    (has_any(word, &ADAPTERS), uses[word], std::cmp::Reverse(word.len()))
+                };
+                arguments(plain)
+                    .min_by_key(rank)
+                    .filter(|_| !says_enough)
+                    .unwrap_or_default()
+                    .into()
+            });
             let mut name = Name {
                 symbol,
                 plain: plain.clone(),
-                rarest_argument,
+                telling_argument,
                 marks: Vec::new(),
                 short: String::new(),
             };
@@ -88,15 +127,18 @@ impl Name<'_> {
         };
         let ending = format!("{}{number}", shortened(&marks, width / 2));
         let room = width.saturating_sub(ending.width());
-        let body = match (self.plain.split_once('<'), &self.rarest_argument) {
+        let body = match (self.plain.split_once('<'), &self.telling_argument) {
             (Some((base, _)), Some(argument))
                 if self.plain.width() > room && room > LEAST_BASE_WIDTH =>
             {
                 let room = room - "<…>".width();
+                let fits = base.width() + argument.width() <= room;
+                let [base, argument] = [base, argument]
+                    .map(|word| if fits { word.into() } else { without_fillers(word) });
                 let base_room =
-                    room.saturating_sub(argument.width()).max(LEAST_BASE_WIDTH.min(room / 2));
-                let base = start_of(base, base_room);
-                format!("{base}<{}…>", shortened(argument, room - base.width()))
+                    room.saturating_sub(argument.width()).max(LEAST_BASE_WIDTH.min(room / 3));
+                let base = start_of(&base, base_room);
+                format!("{base}<{}…>", shortened(&argument, room - base.width()))
             }
             _ => shortened(&self.plain, room).into_owned(),
         };
@@ -104,7 +146,14 @@ impl Name<'_> {
     }
 }
 
-/// Templates' names tend to end alike, in `_kernel` or `_impl`.
+fn has_any(name: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| name.contains(word))
+}
+
+fn without_fillers(name: &str) -> String {
+    let lean = FILLERS.iter().fold(name.to_owned(), |name, filler| name.replace(filler, ""));
+    if lean.len() < 4 { name.into() } else { lean }
+}
 fn start_of(base: &str, width: usize) -> String {
     match base.is_ascii() && base.len() > width {
         true => format!("{}…", &base[..width - 1]),
@@ -136,7 +185,8 @@ fn mark_apart(same: &mut [Name], width: usize) {
     for (name, own) in same.iter_mut().zip(&words) {
         let unmarked = |word: &&&str| !name.marks.iter().any(|mark| mark == **word);
         let rare = own.iter().filter(|word| uses[**word] < words.len()).filter(unmarked);
-        let rarest = rare.min_by_key(|word| (!is_telling(word), uses[**word]));
+        let rarest =
+            rare.min_by_key(|word| (!is_telling(word), !name.plain.contains(**word), uses[**word]));
         if let Some(word) = rarest.or(own.get(first_difference)) {
             name.marks.push(shortened(word, MARK_WIDTH).into_owned());
             name.fit(width, "");
@@ -178,8 +228,8 @@ mod tests {
             ],
             40,
         );
-        assert_eq!(add, "vectorized_elementwis…<CUDAFunctor_add…>");
-        assert_eq!(fill, "vectorized_elementwise_ke…<FillFunctor…>");
+        assert_eq!(add, "vectorized_elementwise<CUDAFunctor_add…>");
+        assert_eq!(fill, "vectorized_elementwise<FillFunctor…>");
     }
 
     #[test]

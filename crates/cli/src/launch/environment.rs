@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 
 use kernscope::{AGENT_VARIABLE, Libraries};
-use kernscope_format::{ALL_LAYERS_VARIABLE, NEXT_INJECTION_VARIABLE, RUN_DIR_VARIABLE};
+use kernscope_format::{LIST_COPY_PREFIX, NEXT_INJECTION_VARIABLE, RUN_DIR_VARIABLE};
 
 pub fn inject(program: &mut Command, libraries: &Libraries, directory: &Path) {
     let (agent, preload) = (libraries.agent.as_os_str(), libraries.preload.as_os_str());
@@ -22,12 +22,12 @@ pub fn inject(program: &mut Command, libraries: &Libraries, directory: &Path) {
     }
 
     // The first layer is nearest the driver, so the user's layers see none of our calls.
-    let layers = joined([agent, &theirs("OPENCL_LAYERS")]);
-    if layers != agent {
-        program.env(ALL_LAYERS_VARIABLE, &layers);
+    for (variable, list) in [
+        ("OPENCL_LAYERS", joined([agent, &theirs("OPENCL_LAYERS")])),
+        ("OCL_ICD_FILENAMES", joined([&theirs("OCL_ICD_FILENAMES"), agent])),
+    ] {
+        program.env(format!("{LIST_COPY_PREFIX}{variable}"), &list).env(variable, list);
     }
-    program.env("OPENCL_LAYERS", layers);
-    program.env("OCL_ICD_FILENAMES", joined([&theirs("OCL_ICD_FILENAMES"), agent]));
 }
 
 /// A list's entries, less those of a launcher that we run under.
