@@ -97,9 +97,8 @@ def compare(title: str, samples: dict[str, list[float]], base: str) -> None:
         added = statistics.median(value - other for value, other in pairs)
         ratio = statistics.median(value / other for value, other in pairs)
         spread = f"({min(values):.4g} to {max(values):.4g})"
-        print(
-            f"  {name:16}{statistics.median(values):9.3f} {spread:20}{added:+9.3f}  x{ratio:.3f} of {base}"
-        )
+        against = f"{added:+9.3f}  x{ratio:.3f} of {base}"
+        print(f"  {name:16}{statistics.median(values):9.3f} {spread:20}{against}")
 
 
 def resident_mb(tool: Tool, program: Command) -> list[float]:

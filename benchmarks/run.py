@@ -110,7 +110,8 @@ def opencl(bench: Bench) -> None:
     tools = {
         "bare": Tool(),
         "profiling queue": Tool(after=["profiling"]),
-        "+ idle thread": Tool(after=["profiling", "thread"]),
+        "+ events": Tool(after=["profiling events"]),
+        "+ idle thread": Tool(after=["profiling events thread"]),
         "kernscope": bench.kernscope(),
     }
     if shutil.which("cliloader"):
