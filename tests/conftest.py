@@ -1,6 +1,7 @@
 import itertools
 
 import pytest
+
 pytest.register_assert_rewrite("harness", "opencl_checks")
 from harness import KERNSCOPE, Run, execute  # noqa: E402
 

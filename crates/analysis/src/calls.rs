@@ -46,6 +46,8 @@ pub struct Calls<'run> {
     launches: Vec<Launch>,
     has_waited: bool,
     totals: foldhash::HashMap<(NameId, CallClass), Totals>,
+    /// Calls of one function come in long streaks, which spares most of them the hash table.
+    streak: ((NameId, CallClass), Totals),
 }
 
 impl<'run> Calls<'run> {
@@ -58,6 +60,7 @@ impl<'run> Calls<'run> {
             launches: vec![Launch::default(); memory],
             has_waited: false,
             totals: Default::default(),
+            streak: Default::default(),
         }
     }
 
@@ -84,8 +87,18 @@ impl<'run> Calls<'run> {
                 }
                 self.has_waited |= matches!(class, CallClass::Wait | CallClass::BlockingCopy);
                 if self.window.contains(&start) {
-                    let one = Totals { calls: 1, total: call.duration, max: call.duration };
-                    self.totals.entry((call.name, class)).or_default().add(one);
+                    if self.streak.0 != (call.name, class) {
+                        let (key, totals) = std::mem::replace(
+                            &mut self.streak,
+                            ((call.name, class), Totals::default()),
+                        );
+                        self.totals.entry(key).or_default().add(totals);
+                    }
+                    self.streak.1.add(Totals {
+                        calls: 1,
+                        total: call.duration,
+                        max: call.duration,
+                    });
                 }
             }
         }
@@ -94,7 +107,8 @@ impl<'run> Calls<'run> {
     /// Reads the rest, and returns how many calls were unreadable.
     pub fn finish(mut self, run: &'run Run, process: usize, into: &mut CallTotals<'run>) -> u64 {
         self.read(Time::MAX);
-        for ((name, class), totals) in self.totals {
+        let all = self.totals.into_iter().chain([self.streak]);
+        for ((name, class), totals) in all.filter(|(_, totals)| totals.calls > 0) {
             into.0
                 .entry((run.processes[process].definitions.name(name), class))
                 .or_default()

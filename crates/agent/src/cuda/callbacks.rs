@@ -70,8 +70,7 @@ unsafe fn context_destroyed(tracer: &Tracer, resource: &ResourceCallback) {
 unsafe fn fatal_error(tracer: &Tracer, state: &StateCallback) {
     tracer.is_detached.store(true, Relaxed);
     // SAFETY: the message is a string or null.
-    let detail =
-        if state.message.is_null() { c"" } else { unsafe { CStr::from_ptr(state.message) } };
+    let detail = unsafe { state.message.as_ref().map_or(c"", |first| CStr::from_ptr(first)) };
     let (versions, status, detail) = (tracer.versions(), state.status, detail.to_string_lossy());
     tracer.notice(
         NoticeKind::VendorLibraryFailed,

@@ -129,9 +129,11 @@ unsafe fn extent(sizes: Xyz, dimensions: cl_uint) -> [u64; 3] {
     if sizes.is_null() {
         return [0; 3];
     }
-    // SAFETY: the driver has accepted `sizes` as having that many dimensions.
-    [0, 1, 2]
-        .map(|axis| if axis < dimensions { unsafe { *sizes.add(axis as usize) as u64 } } else { 1 })
+    [0, 1, 2].map(|axis| match axis < dimensions {
+        // SAFETY: the driver has accepted `sizes` as having that many dimensions.
+        true => unsafe { *sizes.add(axis as usize) as u64 },
+        false => 1,
+    })
 }
 
 unsafe fn volume(region: Xyz) -> u64 {

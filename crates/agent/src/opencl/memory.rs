@@ -93,6 +93,14 @@ allocations! {
         row_pitch: usize, slice_pitch: usize
     );
     @
+    /// NVIDIA's driver calls destructors late, after the memory could serve another allocation.
+    fn clReleaseMemObject(object: cl_mem) -> cl_int {
+        if query!(clGetMemObjectInfo(object, CL_MEM_REFERENCE_COUNT)) == Some(1u32) {
+            record(MemoryChange::Released, DeviceId(0), object, 0);
+        }
+        forward!(clReleaseMemObject(object))
+    }
+
     fn clSVMAlloc(context: cl_context, flags: cl_svm_mem_flags, bytes: usize, alignment: cl_uint) -> *mut c_void {
         let address = Tracer::timed("clSVMAlloc", CallClass::Allocation, || {
             forward!(clSVMAlloc(context, flags, bytes, alignment))

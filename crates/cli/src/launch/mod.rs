@@ -89,7 +89,9 @@ pub fn record(
     let status = match relay.spawn(&mut program) {
         Ok(child) => relay.wait(child)?,
         Err(error) => {
-            directory.map(RunDirectory::abandon);
+            if let Some(directory) = directory {
+                directory.abandon();
+            }
             return Err(error).context(CannotStart(command[0].clone()));
         }
     };
