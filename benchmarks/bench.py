@@ -6,6 +6,7 @@ import re
 import shutil
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -43,9 +44,18 @@ class Tool:
 
 @dataclass
 class Bench:
-    binary: Path
+    bundle: Path
     scratch: Path
     rounds: int | None
+
+    @property
+    def binary(self) -> Path:
+        return self.bundle / "bin/kernscope"
+
+    def python(self) -> Tool:
+        """With our package on its path."""
+        path = os.pathsep.join(filter(None, [str(self.bundle), os.environ.get("PYTHONPATH")]))
+        return Tool([sys.executable], env={"PYTHONPATH": path})
 
     @property
     def directory(self) -> Path:

@@ -1,5 +1,5 @@
 // The least that tracing through CUPTI can cost: it asks for kernels, copies and launch records,
-// and only counts the kernels. Load it through CUDA_INJECTION64_PATH.
+// and only counts them. Load it through CUDA_INJECTION64_PATH.
 #include <cupti.h>
 
 #include <atomic>
@@ -11,7 +11,7 @@
 #define CHECK(call) \
   if (int status = (call)) fprintf(stderr, "floor: %s gave %d\n", #call, status), abort()
 
-static std::atomic<size_t> kernels;
+static std::atomic<size_t> kernels, launches;
 
 static void requested(uint8_t** buffer, size_t* size, size_t* most_records) {
   *size = 4 << 20;
@@ -20,16 +20,16 @@ static void requested(uint8_t** buffer, size_t* size, size_t* most_records) {
 }
 
 static void completed(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t valid) {
-  size_t count = 0;
+  size_t count = 0, calls = 0;
   for (CUpti_Activity* record = nullptr; cuptiActivityGetNextRecord(buffer, valid, &record) == CUPTI_SUCCESS;)
-    count += record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
-  kernels += count;
+    count += record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, calls += record->kind == CUPTI_ACTIVITY_KIND_DRIVER;
+  kernels += count, launches += calls;
   free(buffer);
 }
 
 static void finish() {
   CHECK(cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED));
-  fprintf(stderr, "floor: kernels %zu\n", kernels.load());
+  fprintf(stderr, "floor: kernels %zu launches %zu\n", kernels.load(), launches.load());
 }
 
 static void on_context(void*, CUpti_CallbackDomain, CUpti_CallbackId, const void*) {

@@ -1,9 +1,10 @@
-"""Measures kernscope beside the floor and whichever peers are installed (nsys, cliloader).
+"""Measures kernscope beside the floor and whichever peers are installed (nsys, nvbench, cliloader).
 
 With no names, it runs the CUDA benchmarks if there is an NVIDIA GPU, and else the PoCL ones.
 """
 
 import argparse
+import json
 import shutil
 import sys
 import tempfile
@@ -104,6 +105,27 @@ def memory(bench: Bench) -> None:
     print_report_speed(bench)
 
 
+def harness(bench: Bench) -> None:
+    """The benchmark harness on five kernels, beside do_bench and nvbench."""
+    print(f"\n{bench.python().run([WORKLOADS / 'timing.py', 'peers'])}", end="")
+    saved = bench.scratch / "nvbench.json"
+    try:
+        bench.python().run([WORKLOADS / "under_nvbench.py", "--json", saved])
+    except RuntimeError as error:
+        print(f"  nvbench (pip install cuda-bench) did not run: {str(error).splitlines()[-1]}")
+        return
+    for state in json.loads(saved.read_text())["benchmarks"][0]["states"]:
+        found = {one["tag"]: one["data"][0]["value"] for one in state["summaries"]}
+        case, median = state["axis_values"][0]["value"], float(found["nv/cold/time/gpu/median"])
+        wall = float(found["nv/cold/walltime"])
+        print(f"  {case:14}{'nvbench':10}{median * 1e6:8.2f}{wall * 1e3:19.1f}")
+
+
+def verdicts(bench: Bench) -> None:
+    """How often a comparison is wrong."""
+    print(f"\n200 comparisons\n{bench.python().run([WORKLOADS / 'timing.py', 'verdicts'])}", end="")
+
+
 def opencl(bench: Bench) -> None:
     """Time per enqueue on PoCL's basic device."""
     program = programs.opencl(bench.scratch, WORKLOADS / "enqueue.c")
@@ -142,7 +164,7 @@ def long_run(bench: Bench) -> None:
 
 
 def main() -> None:
-    on_gpu, on_cpu = [storm, summary, gpt, disk, memory], [opencl, long_run]
+    on_gpu, on_cpu = [storm, summary, gpt, disk, memory, harness, verdicts], [opencl, long_run]
     by_name = {benchmark.__name__: benchmark for benchmark in on_gpu + on_cpu}
     listing = "\n".join(f"  {name:10}{benchmark.__doc__}" for name, benchmark in by_name.items())
     parser = argparse.ArgumentParser(
@@ -150,7 +172,7 @@ def main() -> None:
     )
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument(
-        "--binary", type=Path, default=Path(__file__).parent.parent / "target/release/kernscope"
+        "--bundle", type=Path, default=Path(__file__).parent.parent / "target/bundle"
     )
     parser.add_argument("--rounds", type=int, help="instead of each benchmark's own number")
     options = parser.parse_args()
@@ -158,7 +180,7 @@ def main() -> None:
         parser.error(f"no such benchmark: {', '.join(unknown)}")
     has_gpu = shutil.which("nvcc") and shutil.which("nvidia-smi")
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(options.binary.resolve(), Path(scratch), options.rounds)
+        bench = Bench(options.bundle.resolve(), Path(scratch), options.rounds)
         for benchmark in [by_name[name] for name in options.names] or (
             on_gpu if has_gpu else on_cpu
         ):

@@ -1,9 +1,12 @@
 import itertools
+import sys
 
 import pytest
 
 pytest.register_assert_rewrite("harness", "opencl_checks")
-from harness import KERNSCOPE, Run, execute  # noqa: E402
+from harness import BUNDLE, KERNSCOPE, Run, execute  # noqa: E402
+
+sys.path.insert(0, str(BUNDLE))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,4 +1,4 @@
-"""Runs the kernscope binary named in KERNSCOPE, as a user would."""
+"""Runs what scripts/bundle has built, as a user would."""
 
 import csv
 import io
@@ -7,7 +7,9 @@ import os
 import subprocess
 from pathlib import Path
 
-KERNSCOPE = os.environ["KERNSCOPE"]
+ROOT = Path(__file__).parent.parent
+BUNDLE = Path(os.environ["KERNSCOPE_BUNDLE"])
+KERNSCOPE = str(BUNDLE / "bin/kernscope")
 MIB = 1 << 20
 
 

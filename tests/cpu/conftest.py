@@ -16,7 +16,7 @@ RELEASES = {
 
 @pytest.fixture(scope="session")
 def standin(tmp_path_factory):
-    """Builds the stand-in driver and CUPTI against a release's headers, and gives their folders."""
+    """Builds the stand-in driver, CUPTI and NVML with a release's headers. Gives their folders."""
 
     @functools.cache
     def folders(release="13.0"):
@@ -35,6 +35,9 @@ def standin(tmp_path_factory):
             flags = ["-std=c++17", "-shared", "-fPIC", f"-I{include}", f"-Wl,-soname,{soname}"]
             build(folder / soname, "c++", *flags, *defines, HERE / f"standin/{name}.cpp", "-ldl")
             built.append(folder)
+        if (include / "nvml.h").exists():
+            source = HERE / "standin/nvml.cpp"
+            build(built[0] / "libnvidia-ml.so.1", "c++", "-shared", "-fPIC", f"-I{include}", source)
         return built
 
     return folders

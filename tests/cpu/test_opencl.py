@@ -2,10 +2,9 @@
 
 import os
 import sys
-from pathlib import Path
 
 import pytest
-from harness import KERNSCOPE, Run, execute
+from harness import BUNDLE, KERNSCOPE, Run, execute
 from opencl_checks import OpenClChecks
 
 LAYERED = {"env": {"PLATFORM": "Portable"}, "through": "a loader layer"}
@@ -82,6 +81,6 @@ def test_the_users_layer_sees_the_programs_calls_in_children_too(profile, cases,
 
 
 def test_a_program_can_switch_recording_and_flush(profile):
-    run = profile(Path(KERNSCOPE).parent / "examples/steady_state")
+    run = profile(BUNDLE / "examples/steady_state")
     run.assert_exactly({"step_once": 5})
     assert run.stdout == "flushed: true\n"

@@ -35,7 +35,9 @@ impl Guard {
         if let Some(recorder) = Recorder::existing() {
             let message =
                 format!("Recording of {} stopped on a fault in kernscope: {cause}.", self.backend);
-            recorder.log().notice(NoticeKind::AgentFailed, message);
+            let mut log = recorder.log();
+            log.notice(NoticeKind::AgentFailed, message);
+            log.watchers.tell_of_loss();
         }
     }
 }

@@ -2,7 +2,9 @@
 //!
 //! Vendors load it through their own hooks: `InitializeInjection` for CUDA, and a layer for OpenCL.
 //! Each backend turns its vendor's events into rows of the one [`recorder`], whose threads store
-//! them. It must never harm the program: see "Rules for the agent" in `docs/architecture.md`.
+//! them, and which passes them to the program's own timers ([`watchers`]).
+//!
+//! It must never harm the program: see "Rules for the agent" in `docs/architecture.md`.
 
 mod cuda;
 mod guard;
@@ -13,6 +15,7 @@ mod opencl;
 mod process;
 mod recorder;
 mod table;
+mod watchers;
 
 /// Lets the crate that embeds this library build it.
 pub const MANIFEST_DIR: &str = env!("CARGO_MANIFEST_DIR");

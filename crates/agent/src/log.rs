@@ -4,9 +4,11 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use kernscope_format::{
-    Backend, Batch, Call, Catalog, Device, DeviceId, Memory, Nanos, Note, Notice, NoticeKind, OpId,
-    Recording, Time, Untimed, Work,
+    Backend, Batch, Call, Catalog, Device, DeviceId, Memory, Nanos, Note, Notice, NoticeKind,
+    Observed, ObservedKind, OpId, QueueId, Recording, Time, Untimed, Work,
 };
+
+use crate::watchers::Watchers;
 
 /// With this many events waiting for a slow writer, more are dropped. They take about 15 MB.
 pub const MOST_EVENTS: usize = 320_000;
@@ -21,17 +23,22 @@ pub struct Log {
     pub batch: Batch,
     /// Device work that was lost.
     pub dropped: u64,
+    pub watchers: Watchers,
+    /// Without a run, records only go to the watchers.
+    keeps: bool,
     plausible: Range<Time>,
     devices: Vec<(Backend, u64)>,
     notices: HashSet<Notice>,
 }
 
 impl Log {
-    pub fn new(since: Time) -> Self {
+    pub fn new(since: Time, keeps: bool) -> Self {
         Self {
             catalog: Catalog::default(),
             batch: Batch::default(),
             dropped: 0,
+            watchers: Watchers::default(),
+            keeps,
             plausible: since.shifted(-(CLOCK_TOLERANCE.0 as i64)).max(Time(1))..since,
             devices: Vec::new(),
             notices: HashSet::new(),
@@ -49,23 +56,22 @@ impl Log {
     }
 
     pub fn describe(&mut self, id: DeviceId, name: String, key: String) {
-        self.batch.notes.push(Note::Device(Device { id, name, key }));
+        self.note(Note::Device(Device { id, name, key }));
     }
 
     pub fn switched(&mut self, backend: Backend, on: bool, through: String) {
-        self.batch.notes.push(Note::Recording(Recording {
-            time: Time::now(),
-            backend,
-            on,
-            through,
-        }));
+        self.note(Note::Recording(Recording { time: Time::now(), backend, on, through }));
     }
 
     pub fn notice(&mut self, kind: NoticeKind, message: String) {
         let notice = Notice { kind, message };
         if self.notices.len() < MOST_NOTICES && self.notices.insert(notice.clone()) {
-            self.batch.notes.push(Note::Notice(notice));
+            self.note(Note::Notice(notice));
         }
+    }
+
+    fn note(&mut self, note: Note) {
+        self.batch.notes.extend(self.keeps.then_some(note));
     }
 
     /// Records `work` as lasting until `end`, or as untimed if its times cannot be right. A copy
@@ -73,14 +79,42 @@ impl Log {
     #[inline]
     pub fn work(&mut self, mut work: Work, end: Time, is_kernel: bool) {
         work.duration = end - work.start;
-        if !self.is_plausible(work.start, end) || (is_kernel && end == work.start) {
+        let is_timed = self.is_plausible(work.start, end) && !(is_kernel && end == work.start);
+        self.watchers.tell(|| Observed {
+            kind: match (is_timed, is_kernel) {
+                (false, _) => ObservedKind::Lost,
+                (true, true) => ObservedKind::Kernel,
+                (true, false) => ObservedKind::Transfer,
+            },
+            start: work.start,
+            end,
+            correlation: work.correlation,
+            context: self.catalog.context_of(work.queue),
+            thread: 0,
+            is_graph_node: work.graph != 0,
+        });
+        if !is_timed {
             self.untimed(work.op, false);
         } else if self.has_room(true) {
             push(&mut self.batch.work, work);
         }
     }
 
-    pub fn untimed(&mut self, op: OpId, unfinished: bool) {
+    /// Work that failed, or had not ended when the process did.
+    pub fn unfinished(&mut self, op: OpId, queue: QueueId) {
+        self.watchers
+            .tell(|| Observed { context: self.catalog.context_of(queue), ..Observed::default() });
+        self.untimed(op, true);
+    }
+
+    /// Tells the watchers of a call that submits work.
+    #[inline]
+    pub fn launched(&self, start: Time, thread: u32, correlation: u32, succeeded: bool) {
+        let kind = if succeeded { ObservedKind::Launch } else { ObservedKind::FailedLaunch };
+        self.watchers.tell(|| Observed { kind, start, thread, correlation, ..Observed::default() });
+    }
+
+    fn untimed(&mut self, op: OpId, unfinished: bool) {
         if self.has_room(true) {
             self.batch.untimed.push(Untimed { noticed: Time::now(), op, unfinished });
         }
@@ -118,7 +152,7 @@ impl Log {
         if !has_room {
             self.overflow(is_work);
         }
-        has_room
+        has_room && self.keeps
     }
 
     #[cold]

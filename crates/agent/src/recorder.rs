@@ -56,7 +56,7 @@ pub trait Source: Sync {
 pub struct Recorder {
     pid: u32,
     log: Mutex<Log>,
-    writer: Mutex<Writer>,
+    writer: Option<Mutex<Writer>>,
     sources: Mutex<Vec<&'static dyn Source>>,
     started: AtomicBool,
     collector_thread: OnceLock<Thread>,
@@ -72,14 +72,25 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// `None` unless the process runs under a launcher.
+    /// `None` unless the process runs under a launcher, or times itself.
     pub fn get() -> Option<&'static Self> {
-        Self::existing().or_else(|| {
-            let directory = PathBuf::from(std::env::var_os(RUN_DIR_VARIABLE)?);
-            let (recorder, _) = RECORDER.set(Self::new(directory));
-            lifecycle::attach();
-            Some(recorder)
-        })
+        Self::existing()
+            .or_else(|| Some(Self::install(Some(std::env::var_os(RUN_DIR_VARIABLE)?.into()))))
+    }
+
+    pub fn with_or_without_run() -> &'static Self {
+        Self::get().unwrap_or_else(|| Self::install(None))
+    }
+
+    fn install(directory: Option<PathBuf>) -> &'static Self {
+        let (recorder, _) = RECORDER.set(Self::new(directory));
+        lifecycle::attach();
+        recorder
+    }
+
+    /// Without a run, it starts no thread and stores nothing.
+    pub fn has_run(&self) -> bool {
+        self.writer.is_some()
     }
 
     #[inline]
@@ -91,12 +102,12 @@ impl Recorder {
         RECORDER.forget();
     }
 
-    fn new(directory: PathBuf) -> Self {
+    fn new(directory: Option<PathBuf>) -> Self {
         let identity = Identity::of_this_process();
         Self {
             pid: identity.pid,
-            log: Mutex::new(Log::new(identity.since)),
-            writer: Mutex::new(Writer::new(directory, identity)),
+            log: Mutex::new(Log::new(identity.since, directory.is_some())),
+            writer: directory.map(|directory| Mutex::new(Writer::new(directory, identity))),
             sources: Mutex::default(),
             started: AtomicBool::new(false),
             collector_thread: OnceLock::new(),
@@ -139,7 +150,7 @@ impl Recorder {
 
     /// Starts the threads, at the first use of a device.
     pub fn start(&'static self) {
-        if self.started.swap(true, SeqCst) {
+        if !self.has_run() || self.started.swap(true, SeqCst) {
             return;
         }
         // From here on, a run that this process never closes reads as incomplete.
@@ -249,7 +260,7 @@ impl Recorder {
     }
 
     fn store(&self, spare: &mut Batch) {
-        let mut writer = lock(&self.writer);
+        let Some(mut writer) = self.writer.as_ref().map(lock) else { return };
         let mut log = lock(&self.log);
         std::mem::swap(&mut log.batch, spare);
         spare.definitions = log.catalog.take_new();

@@ -1,26 +1,32 @@
 //! The C table for the public library.
 
-use kernscope_format::{AGENT_TABLE_VERSION, AgentTable, Backend, Time};
+use std::ffi::c_void;
+
+use kernscope_format::{
+    AGENT_TABLE_VERSION, AgentTable, Backend, Sink, Time, WatchOutcome, WatchReply,
+};
 
 use crate::guard::Guard;
-use crate::host;
 use crate::recorder::{Flush, Recorder};
+use crate::{cuda, host, opencl};
 
 static GUARD: Guard = Guard::new("the program's own calls");
 
 #[unsafe(export_name = "kernscope_agent_table")]
-static TABLE: AgentTable = AgentTable { version: AGENT_TABLE_VERSION, enable, flush, host_kernel };
+static TABLE: AgentTable =
+    AgentTable { version: AGENT_TABLE_VERSION, enable, flush, host_kernel, watch, drain, unwatch };
 
-fn with_recorder(body: impl FnOnce(&'static Recorder) -> bool) -> bool {
-    GUARD.run(|| Recorder::get().is_some_and(body)).unwrap_or(false)
+fn with_run(body: impl FnOnce(&'static Recorder) -> bool) -> bool {
+    GUARD.run(|| Recorder::get().filter(|recorder| recorder.has_run()).is_some_and(body))
+        == Some(true)
 }
 
 extern "C" fn enable(backend: Backend, on: bool) -> bool {
-    with_recorder(|recorder| recorder.switch(backend, on))
+    with_run(|recorder| recorder.switch(backend, on))
 }
 
 extern "C" fn flush() -> bool {
-    with_recorder(|recorder| recorder.flush(Flush::Plain))
+    with_run(|recorder| recorder.flush(Flush::Plain))
 }
 
 unsafe extern "C" fn host_kernel(
@@ -30,10 +36,59 @@ unsafe extern "C" fn host_kernel(
     start: Time,
     end: Time,
 ) -> bool {
-    with_recorder(|recorder| {
+    with_run(|recorder| {
         // SAFETY: the caller passes a slice.
         let name = unsafe { std::slice::from_raw_parts(name, length) };
         host::record_kernel(recorder, name, threads, start, end);
         true
     })
+}
+
+unsafe extern "C" fn watch(
+    backend: Backend,
+    handle: *mut c_void,
+    sink: Sink,
+    reply: &mut WatchReply,
+) {
+    let refused = |message: &str| Err((WatchOutcome::Refused, message.to_owned()));
+    let watched = GUARD.run(|| {
+        let recorder = Recorder::with_or_without_run();
+        // SAFETY: the caller passes a live handle of that backend.
+        let context = unsafe {
+            match backend {
+                Backend::Cuda => cuda::watch(recorder, handle),
+                Backend::OpenCl => opencl::watch(handle),
+                Backend::Host => refused("the host has no records"),
+            }
+        };
+        context.inspect(|_| recorder.log().watchers.add(sink))
+    });
+    match watched.unwrap_or_else(|| refused("kernscope's agent has failed")) {
+        Ok(context) => (reply.outcome, reply.context) = (WatchOutcome::Watching, context),
+        Err((outcome, message)) => {
+            reply.outcome = outcome;
+            reply.message.iter_mut().zip(message.bytes()).for_each(|(place, byte)| *place = byte);
+        }
+    }
+}
+
+extern "C" fn drain(backend: Backend, context: u32) -> bool {
+    let drained = GUARD.run(|| match backend {
+        Backend::Cuda => cuda::drain(),
+        Backend::OpenCl => opencl::drain(context),
+        Backend::Host => true,
+    });
+    drained == Some(true)
+}
+
+extern "C" fn unwatch(backend: Backend, sink: Sink) {
+    // In the child of a fork there is nothing to undo.
+    let Some(recorder) = Recorder::existing() else { return };
+    if recorder.log().watchers.remove(sink) {
+        GUARD.run(|| match backend {
+            Backend::Cuda => cuda::unwatch(),
+            Backend::OpenCl => opencl::unwatch(),
+            Backend::Host => {}
+        });
+    }
 }

@@ -1,10 +1,11 @@
-//! Turns the records of a run into results.
+//! Turns the records of a run, and the samples of a benchmark, into results.
 //!
-//! Everything here streams: memory grows with the distinct names and shapes in a run, never with
+//! Reports stream: memory grows with the distinct names and shapes in a run, never with
 //! its length. Nothing here knows a vendor.
 
 #![forbid(unsafe_code)]
 
+pub mod bench;
 mod calls;
 mod completeness;
 mod devices;

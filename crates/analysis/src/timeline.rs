@@ -48,14 +48,14 @@ impl Gap {
 
 /// The length of a union of intervals that arrive in order of their start.
 #[derive(Default)]
-struct Union {
-    until: Time,
-    length: Nanos,
+pub struct Union {
+    pub until: Time,
+    pub length: Nanos,
 }
 
 impl Union {
     #[inline]
-    fn add(&mut self, start: Time, end: Time) {
+    pub fn add(&mut self, start: Time, end: Time) {
         self.length += end - start.max(self.until);
         self.until = self.until.max(end);
     }

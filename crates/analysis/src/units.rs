@@ -31,7 +31,12 @@ pub fn bytes(bytes: u64) -> String {
 }
 
 pub fn bandwidth(bytes_per_second: f64) -> String {
-    scaled(bytes_per_second, 1000.0, &["B/s", "kB/s", "MB/s", "GB/s", "TB/s"])
+    rate(bytes_per_second, "B/s")
+}
+
+/// With a prefix before `unit`, such as `FLOP/s`.
+pub fn rate(per_second: f64, unit: &str) -> String {
+    scaled(per_second, 1000.0, &["", "k", "M", "G", "T", "P"]) + unit
 }
 
 /// What is not nothing or everything never reads as 0 or 100.

@@ -2,6 +2,8 @@
 
 mod arguments;
 mod demo;
+mod devices;
+mod diff;
 mod launch;
 mod render;
 
@@ -21,6 +23,8 @@ fn main() -> ExitCode {
     let outcome = match action {
         Action::Run(run) => launch::run(&run),
         Action::Report(report) => render::report(&report).map(|()| ExitCode::SUCCESS),
+        Action::Diff(diff) => diff::run(&diff),
+        Action::Devices(devices) => devices::show(&devices).map(|()| ExitCode::SUCCESS),
         Action::Demo(demo) => demo::profile(&demo),
         Action::DemoWorkload(workload) => demo::run(&workload).map(|()| ExitCode::SUCCESS),
         Action::Witness => launch::serve_as_witness().map(|()| ExitCode::SUCCESS),

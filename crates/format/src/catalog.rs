@@ -74,6 +74,10 @@ impl Catalog {
         QueueId(intern(&mut self.queues, &mut self.new.queues, queue))
     }
 
+    pub fn context_of(&self, queue: QueueId) -> u32 {
+        self.queues[queue.index()].context
+    }
+
     /// The definitions made since the last call.
     pub fn take_new(&mut self) -> Definitions {
         std::mem::take(&mut self.new)

@@ -20,7 +20,10 @@ mod segment;
 mod time;
 mod writer;
 
-pub use agent_table::{AGENT_TABLE_SYMBOL, AGENT_TABLE_VERSION, AgentTable};
+pub use agent_table::{
+    AGENT_TABLE_SYMBOL, AGENT_TABLE_VERSION, AgentTable, Observed, ObservedKind, Sink,
+    WatchOutcome, WatchReply,
+};
 pub use catalog::{Catalog, Definitions};
 pub use file_name::is_run_file;
 pub use identity::Identity;

@@ -1,11 +1,10 @@
 //! Leaves its warm-up out of the profile. Run it under `kernscope run`, with an OpenCL device.
 
 use kernscope::{Agent, Backend};
-use kernscope_vendor::opencl::Loader;
+use kernscope_vendor::opencl::{Device, Queue};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let loader = Loader::load()?;
-    let queue = loader.queue(0)?;
+    let queue = Queue::new(Device::at(0)?)?;
     let [step] =
         queue.build(c"kernel void step_once(global ulong* n) { ++*n; }", [c"step_once"])?;
     let agent = Agent::attach()?;

@@ -1,6 +1,7 @@
 //! The way from a program to the agent in its process.
 
 use std::mem::ManuallyDrop;
+use std::sync::OnceLock;
 
 use kernscope_format::{AGENT_TABLE_SYMBOL, AGENT_TABLE_VERSION, AgentTable, Backend, Time};
 
@@ -8,12 +9,31 @@ use crate::{AGENT_VARIABLE, Error, Libraries};
 
 /// The one agent of this process. It records only under `kernscope run`; elsewhere its methods
 /// do nothing and return `false`.
+///
+/// ```no_run
+/// # fn load_model() {}
+/// use kernscope::{Agent, Backend};
+///
+/// let agent = Agent::attach()?;
+/// agent.set_recording(Backend::Cuda, false);
+/// load_model();
+/// agent.set_recording(Backend::Cuda, true);
+/// # Ok::<(), kernscope::Error>(())
+/// ```
 #[derive(Clone, Copy)]
-pub struct Agent(&'static AgentTable);
+pub struct Agent(pub(crate) &'static AgentTable);
 
 impl Agent {
     /// Finds the agent that a launcher injects, or else loads the embedded one.
     pub fn attach() -> Result<Self, Error> {
+        static ATTACHED: OnceLock<Agent> = OnceLock::new();
+        match ATTACHED.get() {
+            Some(agent) => Ok(*agent),
+            None => Self::load().map(|agent| *ATTACHED.get_or_init(|| agent)),
+        }
+    }
+
+    fn load() -> Result<Self, Error> {
         let path = match std::env::var_os(AGENT_VARIABLE) {
             Some(injected) => injected.into(),
             None => Libraries::unpack()?.agent,

@@ -1,37 +1,52 @@
-//! The library of the kernscope GPU profiler.
+//! Timers, device facts and a benchmark harness for CUDA and OpenCL.
 //!
-//! It carries the agent, the shared library that records device work inside a program.
-//! [`Libraries`] unpacks that for a launcher. A program that runs under `kernscope run` reaches its
-//! agent through [`Agent`]:
+//! Times come from the device's own record of each kernel, so they hold no launch overhead and
+//! take a few milliseconds to get. The library links no vendor library, and works beside any
+//! bindings.
 //!
 //! ```no_run
 //! # fn main() -> Result<(), kernscope::Error> {
-//! # fn load_model() {}
-//! use kernscope::{Agent, Backend};
+//! # fn launch_old() {}
+//! # fn launch_new() {}
+//! use kernscope::{Bench, Subject};
 //!
-//! let agent = Agent::attach()?;
-//! agent.set_recording(Backend::Cuda, false);
-//! load_model();
-//! agent.set_recording(Backend::Cuda, true);
+//! let bench = Bench::default();
+//! let measurement = bench.run(Subject::new(launch_old).bytes(32 << 20))?;
+//! println!("{}", measurement.median());
+//! println!("{}", bench.compare(launch_old, launch_new)?.ratio.verdict);
 //! # Ok(()) }
 //! ```
+//!
+//! - [`Bench`] measures or compares a [`Subject`] on a [`Target`].
+//! - [`Suite`] repeats benchmarks over axes and devices, as a `cargo bench` harness.
+//! - [`KernelTimer`] is a stopwatch for kernels.
+//! - [`Device`] has a device's facts, state and settings.
+//! - [`Agent`] switches recording in a program under `kernscope run`, and [`Libraries`] unpacks the
+//!   agent for a launcher.
 
 mod agent;
+mod aids;
+mod bench;
+mod device;
+mod error;
 mod libraries;
+mod suite;
+mod target;
+mod timer;
+mod watch;
 
 pub use agent::Agent;
-pub use kernscope_format::Backend;
+pub use bench::{Bench, Outcome, Subject, duration};
+pub use device::{ClockLock, Device, Setting, Status};
+pub use error::{Error, Failure};
+pub use kernscope_analysis::bench::{
+    Api, AxisValue, Cache, CaseResult, Comparison, CounterSupport, Counts, DeviceFacts,
+    Environment, Flag, FlagKind, Measurement, Precision, Rates, Ratio, Refusal, Results, Sample,
+    Seconds, Source, Summary, Timing, Verdict, quantile,
+};
+pub use kernscope_format::{Backend, Nanos};
+pub use kernscope_render::bench::{comparison as describe_comparison, measurement as describe};
 pub use libraries::{AGENT_VARIABLE, Libraries};
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot unpack kernscope's agent ({0}); set XDG_CACHE_HOME to a folder of your own")]
-    Unpack(String),
-    #[error("cannot load kernscope's agent")]
-    Load(#[from] libloading::Error),
-    #[error(
-        "the program was built for version {ours} of the agent's table, but `kernscope run` \
-         has version {theirs}; use the same release of kernscope for both"
-    )]
-    VersionMismatch { ours: u32, theirs: u32 },
-}
+pub use suite::{Benchmark, Case, Format, Instance, IntoAxisValue, Suite, Typed, save};
+pub use target::Target;
+pub use timer::{KernelTimer, Reading};

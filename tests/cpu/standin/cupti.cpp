@@ -77,6 +77,20 @@ static void notify(CUpti_CallbackDomain domain, int id, const void* data) {
   if (state.callbacks.count({domain, id})) state.callback(nullptr, domain, id, data);
 }
 
+// A call that the agent takes by callback happens now and lasts `end - start`.
+static void call(uint32_t id, uint64_t start, uint64_t end, long correlation, const void* parameters, CUresult status) {
+  CUpti_ActivityAPI record = {CUPTI_ACTIVITY_KIND_DRIVER, id, start, end};
+  record.threadId = syscall(SYS_gettid), record.correlationId = correlation, record.returnValue = status;
+  if (state.functions.count(id)) return emit(record);
+  uint64_t scratch = 0;
+  CUpti_CallbackData data = {CUPTI_API_ENTER, functions.at(id), parameters, &status};
+  data.correlationData = &scratch, data.correlationId = correlation;
+  notify(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+  if (end > start) usleep((end - start) / 1000);
+  data.callbackSite = CUPTI_API_EXIT;
+  notify(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+}
+
 extern "C" {
 CUptiResult cuptiGetVersion(uint32_t* version) {
   *version = getenv("STANDIN_VERSION") ? atoi(getenv("STANDIN_VERSION")) : CUPTI_API_VERSION;
@@ -175,23 +189,24 @@ void standin_memory(long operation, uint64_t address, uint64_t bytes, uint64_t t
   record.address = address, record.bytes = bytes, record.timestamp = time, record.contextId = 1;
   emit_if_on(CUPTI_ACTIVITY_KIND_MEMORY2, record);
 }
-// A call that the agent takes by callback happens now and lasts `end - start`.
 void standin_call(const char* name, uint64_t start, uint64_t end, long correlation, const void* parameters) {
-  for (auto [id, known] : functions) {
-    if (strcmp(name, known)) continue;
-    CUpti_ActivityAPI record = {CUPTI_ACTIVITY_KIND_DRIVER, uint32_t(id), start, end};
-    record.threadId = syscall(SYS_gettid), record.correlationId = correlation;
-    if (state.functions.count(id)) return emit(record);
-    uint64_t scratch = 0;
-    CUresult status = CUDA_SUCCESS;
-    CUpti_CallbackData data = {CUPTI_API_ENTER, name, parameters, &status};
-    data.correlationData = &scratch, data.correlationId = correlation;
-    notify(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
-    usleep((end - start) / 1000);
-    data.callbackSite = CUPTI_API_EXIT;
-    return notify(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
-  }
+  for (auto [id, known] : functions)
+    if (!strcmp(name, known)) return call(id, start, end, correlation, parameters, CUDA_SUCCESS);
   abort();
+}
+// A launch on the stand-in driver.
+void standin_launch(const char* name, uint64_t start, uint64_t end, uintptr_t context, long graph, CUresult status) {
+  std::lock_guard<std::recursive_mutex> held(state.lock);
+  static uint32_t correlation;
+  timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  const uint64_t now = time.tv_sec * 1000000000ull + time.tv_nsec;
+  call(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, now, now, ++correlation, nullptr, status);
+  KERNEL record = {};
+  record.name = state.names.insert(name).first->c_str();
+  record.start = start, record.end = end, record.deviceId = context - 1, record.contextId = context;
+  record.correlationId = correlation, record.graphId = graph;
+  if (!status) emit_if_on(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, record);
 }
 void standin_record_of_kind(long kind) { emit(CUpti_Activity{CUpti_ActivityKind(kind)}); }
 void standin_drop(long count) { state.dropped += count; }

@@ -1,24 +1,59 @@
-// A stand-in for libcuda.so.1 with two devices. It injects as the real one does, and runs nothing.
+// A stand-in for libcuda.so.1 with two devices. It injects as the real one does. A kernel is only a
+// stretch of time, which it reports to the stand-in CUPTI if that is loaded.
 #include <cuda.h>
 #include <dlfcn.h>
+#include <time.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
 
 static int setting(const char* name, int otherwise) {
   return getenv(name) ? atoi(getenv(name)) : otherwise;
 }
 static int physical(CUdevice device) { return setting("STANDIN_REVERSED", 0) ? 1 - device : device; }
 
-extern "C" {
-CUresult cuInit(unsigned) {
-  if (const char* path = getenv("CUDA_INJECTION64_PATH"))
-    ((int (*)())dlsym(dlopen(path, RTLD_NOW), "InitializeInjection"))();
-  return CUDA_SUCCESS;
+static uint64_t now() {
+  timespec time;
+  return clock_gettime(CLOCK_MONOTONIC, &time), time.tv_sec * 1000000000ull + time.tv_nsec;
 }
+
+// A context's handle is its device plus one.
+static thread_local std::vector<uintptr_t> stack;
+static std::atomic<uint64_t> busy_until[3];
+static bool started, retained[2];
+static uintptr_t current() { return stack.empty() ? 0 : stack.back(); }
+
+template <class... Arguments> static void tell_cupti(const char* function, Arguments... arguments) {
+  if (void* cupti = dlopen("libcupti.so.13", RTLD_NOW | RTLD_NOLOAD))
+    ((void (*)(Arguments...))dlsym(cupti, function))(arguments...);
+}
+
+extern "C" {
+// The script's side. Each spin of a million cycles or more raises the clock by `standin_waking`.
+long standin_megahertz = 2000, standin_waking = 0, standin_fault = 0;
+
+// Only the first `reported` of its nanoseconds are in the record.
+void standin_run(const char* name, long nanos, long reported, long graph, long status) {
+  uint64_t start = std::max(now(), busy_until[current()].load());
+  tell_cupti("standin_launch", name, start, start + reported, current(), graph, status);
+  if (!status) busy_until[current()] = start + nanos;
+}
+
+CUresult cuInit(unsigned) {
+  if (const char* path = started ? nullptr : getenv("CUDA_INJECTION64_PATH"))
+    ((int (*)())dlsym(dlopen(path, RTLD_NOW), "InitializeInjection"))();
+  return started = true, CUDA_SUCCESS;
+}
+CUresult cuGetErrorName(CUresult, const char** name) { return *name = "STANDIN_ERROR", CUDA_SUCCESS; }
 CUresult cuDriverGetVersion(int* version) { return *version = setting("STANDIN_DRIVER", 13000), CUDA_SUCCESS; }
-CUresult cuDeviceGetCount(int* count) { return *count = 2, CUDA_SUCCESS; }
+CUresult cuDeviceGetCount(int* count) { return *count = 2, started ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED; }
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { return *device = ordinal, CUDA_SUCCESS; }
 CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
   return snprintf(name, size, "Stand-in %d", physical(device)), CUDA_SUCCESS;
@@ -26,13 +61,62 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
 CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
   return memset(uuid, 1 + physical(device), sizeof *uuid), CUDA_SUCCESS;
 }
-CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute, CUdevice) {
-  return *value = setting("STANDIN_COMPUTE_MAJOR", 9), CUDA_SUCCESS;
-}
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return *bytes = 8ull << 30, CUDA_SUCCESS; }
+// Those that are not listed give their own number, so that a mix-up shows.
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+  const std::map<int, int> known = {{CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, setting("STANDIN_COMPUTE_MAJOR", 9)},
+                                    {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
+                                    {CU_DEVICE_ATTRIBUTE_CLOCK_RATE, 2000000},
+                                    {CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 1000000},
+                                    {CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 4000}};
+  return *value = known.count(attribute) ? known.at(attribute) : attribute, CUDA_SUCCESS;
 }
 
-// The agent must never call these.
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  if (!std::exchange(retained[device], true)) tell_cupti("standin_resource", 1, uintptr_t(device + 1));
+  return *context = CUcontext(uintptr_t(device + 1)), CUDA_SUCCESS;
+}
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned*, int* active) { return *active = retained[device], CUDA_SUCCESS; }
+CUresult cuCtxGetCurrent(CUcontext* context) { return *context = CUcontext(current()), CUDA_SUCCESS; }
+CUresult cuCtxPushCurrent(CUcontext context) { return stack.push_back(uintptr_t(context)), CUDA_SUCCESS; }
+CUresult cuCtxPopCurrent(CUcontext*) { return stack.pop_back(), CUDA_SUCCESS; }
+CUresult cuCtxSetCurrent(CUcontext context) {
+  if (!stack.empty()) stack.pop_back();
+  return cuCtxPushCurrent(context);
+}
+CUresult cuCtxGetDevice(CUdevice* device) { return *device = current() - 1, CUDA_SUCCESS; }
+CUresult cuCtxSynchronize() {
+  while (now() < busy_until[current()]) {}
+  return current() ? CUresult(standin_fault) : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuLibraryLoadData(CUlibrary*, const void*, CUjit_option*, void**, unsigned, CUlibraryOption*, void**, unsigned) { return CUDA_SUCCESS; }
+CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary, const char* name) { return *kernel = CUkernel(strdup(name)), CUDA_SUCCESS; }
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction) {
+  return *value = attribute == CU_FUNC_ATTRIBUTE_PTX_VERSION ? 86 : 0, CUDA_SUCCESS;
+}
+CUresult cuMemAlloc(CUdeviceptr*, size_t) { return CUresult(setting("STANDIN_ALLOCATION_STATUS", 0)); }
+CUresult cuMemFree(CUdeviceptr) { return CUDA_SUCCESS; }
+CUresult cuLaunchKernel(CUfunction kernel, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, void** arguments, void**) {
+  const long cycles = std::string((char*)kernel) == "kernscope_spin" ? *(long*)arguments[0] : 20000;
+  const long nanos = 500 + cycles * 1000 / standin_megahertz;
+  if (cycles >= 1000000) standin_megahertz = std::min(2000l, standin_megahertz + standin_waking);
+  return standin_run((char*)kernel, nanos, nanos, 0, 0), CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned) { return *event = CUevent(new uint64_t), CUDA_SUCCESS; }
+CUresult cuEventDestroy(CUevent event) { return delete (uint64_t*)event, CUDA_SUCCESS; }
+CUresult cuEventRecord(CUevent event, CUstream) { return *(uint64_t*)event = std::max(now(), busy_until[current()].load()), CUDA_SUCCESS; }
+CUresult cuEventSynchronize(CUevent) { return cuCtxSynchronize(); }
+}
+
+// CUDA 13's header renames this one.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float* millis, CUevent start, CUevent end) {
+  return *millis = (*(uint64_t*)end - *(uint64_t*)start) / 1e6, CUDA_SUCCESS;
+}
+
+// Only a real GPU tests these.
 #define ABSENT(name) asm(".globl " #name "\n.type " #name ", @function\n" #name ": ud2");
-ABSENT(cuGetErrorName) ABSENT(cuDevicePrimaryCtxRetain) ABSENT(cuDevicePrimaryCtxRelease_v2)
-ABSENT(cuCtxSetCurrent) ABSENT(cuModuleLoadData) ABSENT(cuModuleGetFunction) ABSENT(cuMemAlloc_v2)
-ABSENT(cuMemFree_v2) ABSENT(cuMemcpyHtoD_v2) ABSENT(cuMemcpyDtoH_v2) ABSENT(cuLaunchKernel)
+ABSENT(cuMemcpyHtoD_v2) ABSENT(cuMemcpyDtoH_v2) ABSENT(cuStreamBeginCapture_v2) ABSENT(cuStreamEndCapture)
+ABSENT(cuGraphInstantiateWithFlags) ABSENT(cuGraphLaunch) ABSENT(cuGraphDestroy) ABSENT(cuGraphExecDestroy)

@@ -28,6 +28,7 @@ pub unsafe fn record_all(tracer: &Tracer, buffer: &mut [u8]) {
         let message =
             format!("The rest of a buffer was lost: {error}, with {}.", tracer.versions());
         log.notice(NoticeKind::UnknownRecords, message);
+        log.watchers.tell_of_loss();
     }
 }
 
@@ -129,11 +130,11 @@ impl Reader<'_> {
         let Execution { start, end, device, context, stream, correlation, graph, node } = execution;
         let is_kernel = op.kind == OpKind::Kernel;
         let op = self.log.catalog.op(op);
-        if end == 0 && self.is_forced {
-            return self.log.untimed(op, true);
-        }
         let device = self.log.device(Backend::Cuda, device.into());
         let queue = self.log.catalog.queue(Queue { device, context, stream });
+        if end == 0 && self.is_forced {
+            return self.log.unfinished(op, queue);
+        }
         let work = Work {
             start: Time(start),
             op,
@@ -153,6 +154,9 @@ impl Reader<'_> {
         self.launches += u64::from(function.launches_kernel && call.status == 0);
         let name = self.log.catalog.name(function.name.as_bytes());
         let (class, thread, correlation) = (function.class, call.thread, call.correlation);
+        if function.submits() {
+            self.log.launched(Time(call.start), thread, correlation, call.status == 0);
+        }
         let row =
             Call { start: Time(call.start), name, class, thread, correlation, ..Call::default() };
         self.log.call(row, Time(call.end));

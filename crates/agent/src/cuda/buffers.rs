@@ -19,7 +19,8 @@ const MOST_LENT: usize = 4096;
 
 #[derive(Default)]
 pub struct Buffers {
-    spare: Vec<usize>,
+    /// Each with how many of its bytes were used.
+    spare: Vec<(usize, usize)>,
     lent: HashMap<usize, Time>,
 }
 
@@ -29,22 +30,22 @@ impl Buffers {
         self.lent.values().copied().min()
     }
 
-    fn lend(&mut self) -> Option<*mut u8> {
+    fn lend(&mut self) -> Option<(*mut u8, usize)> {
         (self.lent.len() < MOST_LENT).then_some(())?;
         // From the C heap, since a client that takes CUPTI from us frees what it is handed.
         // SAFETY: calloc has no requirements.
-        let fresh = || unsafe { libc::calloc(1, BUFFER_BYTES) }.expose_provenance();
-        let address =
-            Some(self.spare.pop().unwrap_or_else(fresh)).filter(|&address| address != 0)?;
+        let fresh = || (unsafe { libc::calloc(1, BUFFER_BYTES) }.expose_provenance(), 0);
+        let (address, used) =
+            Some(self.spare.pop().unwrap_or_else(fresh)).filter(|&(address, _)| address != 0)?;
         self.lent.insert(address, Time::now());
-        Some(std::ptr::with_exposed_provenance_mut(address))
+        Some((std::ptr::with_exposed_provenance_mut(address), used))
     }
 
     /// # Safety
-    /// `buffer` must be zeroed, and no longer CUPTI's.
-    unsafe fn take_back(&mut self, buffer: *mut u8) {
+    /// `buffer` must no longer be CUPTI's, and be zero beyond `used`.
+    unsafe fn take_back(&mut self, buffer: *mut u8, used: usize) {
         match self.lent.remove(&buffer.addr()) {
-            Some(_) if self.spare.len() < MOST_SPARE => self.spare.push(buffer.addr()),
+            Some(_) if self.spare.len() < MOST_SPARE => self.spare.push((buffer.addr(), used)),
             // SAFETY: we allocated it.
             Some(_) => unsafe { libc::free(buffer.cast()) },
             None => {}
@@ -58,9 +59,12 @@ pub unsafe extern "C" fn on_requested(
     most_records: *mut usize,
 ) {
     let lent = GUARD.run(|| lock(&TRACER.get()?.buffers).lend()).flatten();
-    // SAFETY: CUPTI passes valid places.
+    // SAFETY: the buffer is ours, and CUPTI passes valid places.
     unsafe {
-        (*buffer, *bytes) = lent.map_or((std::ptr::null_mut(), 0), |lent| (lent, BUFFER_BYTES));
+        // Zeroing it here brings it into the cache of the core that is about to fill it.
+        lent.inspect(|&(lent, used)| lent.write_bytes(0, used));
+        (*buffer, *bytes) =
+            lent.map_or((std::ptr::null_mut(), 0), |(lent, _)| (lent, BUFFER_BYTES));
         *most_records = 0;
     }
 }
@@ -77,8 +81,7 @@ pub unsafe extern "C" fn on_completed(
         // SAFETY: CUPTI is done with the buffer, and wrote `valid` of its `bytes`.
         unsafe {
             activities::record_all(tracer, std::slice::from_raw_parts_mut(buffer, valid));
-            buffer.write_bytes(0, bytes.min(valid + ABANDONED_RECORD_BYTES));
-            lock(&tracer.buffers).take_back(buffer);
+            lock(&tracer.buffers).take_back(buffer, bytes.min(valid + ABANDONED_RECORD_BYTES));
         }
     });
 }

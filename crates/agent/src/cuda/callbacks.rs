@@ -51,7 +51,7 @@ fn watch_migrations(tracer: &Tracer) {
     }
 }
 
-fn context_created(tracer: &Tracer) {
+pub fn context_created(tracer: &Tracer) {
     if !tracer.has_context.swap(true, Relaxed) {
         tracer.recorder.start();
         lifecycle::flush_at_exit();
@@ -97,7 +97,11 @@ unsafe fn driver_call(tracer: &Tracer, id: CallbackId, call: &ApiCallback) {
     log.call(Call { start, name, class, thread, correlation, ..Call::default() }, now);
 
     // SAFETY: at a call's exit, its status is there and its arguments are still valid.
-    if unsafe { call.status.as_ref() } != Some(&0) {
+    let succeeded = unsafe { call.status.as_ref() } == Some(&0);
+    if function.submits() {
+        log.launched(start, thread, correlation, succeeded);
+    }
+    if !succeeded {
         return;
     }
     tracer.launches.fetch_add(function.launches_kernel.into(), Relaxed);

@@ -14,10 +14,14 @@ pub struct Function {
 }
 
 impl Function {
+    pub fn submits(&self) -> bool {
+        matches!(self.class, CallClass::Launch | CallClass::BlockingCopy)
+    }
+
     /// Frequent calls are cheaper as activity records. The rest use callbacks, since CUPTI gives
     /// no record for an allocating call while it records allocations.
     pub fn is_frequent(&self) -> bool {
-        matches!(self.class, CallClass::Launch | CallClass::BlockingCopy | CallClass::Wait)
+        self.submits() || self.class == CallClass::Wait
     }
 }
 

@@ -11,10 +11,12 @@ use kernscope_vendor::cuda::Driver;
 use kernscope_vendor::cupti::{self, CallbackId, Cupti, Domain, Status, Subscriber};
 use kernscope_vendor::{Error, loaded};
 
-use super::{FIX, Functions, GUARD, TRACER, Tracer, buffers, callbacks, versions};
+use super::{Control, FIX, Functions, GUARD, TRACER, Tracer, buffers, callbacks, versions};
 use crate::lifecycle;
 use crate::process::lock;
 use crate::recorder::Recorder;
+
+const SOMEONE_ELSE: &str = "Another profiler or a debugger";
 
 static CEDED: AtomicBool = AtomicBool::new(false);
 
@@ -57,19 +59,43 @@ fn failed(cause: String) -> Failure {
     (NoticeKind::VendorLibraryFailed, format!("CUDA was not traced: {cause}. {FIX}"))
 }
 
-fn start(recorder: &'static Recorder, earlier: Option<String>) -> Result<(), Failure> {
+/// The tracer, with CUPTI ours, for a process that may not have been injected.
+pub fn attach(recorder: &'static Recorder) -> Result<&'static Tracer, Failure> {
+    let taken = || got_records(SOMEONE_ELSE, "all");
+    match TRACER.get() {
+        _ if CEDED.load(SeqCst) => Err(taken()),
+        None => start(recorder, None),
+        Some(tracer) if !tracer.is_detached.load(Relaxed) => Ok(tracer),
+        Some(tracer) if recorder.has_run() => {
+            Err(failed(format!("{} has stopped", tracer.versions())))
+        }
+        Some(tracer) => {
+            lock(&tracer.control).subscriber =
+                tracer.cupti.subscribe(callbacks::on_event).map_err(|_| taken())?;
+            tracer.is_detached.store(false, Relaxed);
+            configure(tracer).map(|()| tracer)
+        }
+    }
+}
+
+fn start(recorder: &'static Recorder, earlier: Option<String>) -> Result<&'static Tracer, Failure> {
     let driver = Driver::load().map_err(|error| failed(error.to_string()))?;
-    let (cupti, subscriber) = subscribe(&driver, earlier)?;
+    let (cupti, subscriber) = subscribe(driver, earlier)?;
     let (tracer, _) = TRACER.set(Tracer {
         recorder,
         functions: Functions::new(&cupti),
         cupti_path: CString::new(cupti.path.as_os_str().as_bytes()).unwrap_or_default(),
         driver,
         cupti,
-        subscriber,
         buffers: Mutex::default(),
         virtual_memory: Mutex::default(),
-        control: Mutex::default(),
+        control: Mutex::new(Control {
+            subscriber,
+            is_on: false,
+            is_wanted_by_run: recorder.has_run(),
+            watchers: 0,
+            devices_described: false,
+        }),
         has_context: AtomicBool::new(false),
         has_migrations: AtomicBool::new(false),
         why_no_migrations: OnceLock::new(),
@@ -78,13 +104,10 @@ fn start(recorder: &'static Recorder, earlier: Option<String>) -> Result<(), Fai
         launches: AtomicU64::new(0),
         kernels: AtomicU64::new(0),
     });
-    configure(tracer).map_err(|error| {
-        tracer.detach();
-        failed(format!("{error}, with {}", tracer.versions()))
-    })?;
+    configure(tracer)?;
     recorder.add_source(tracer);
     lifecycle::flush_at_exit();
-    Ok(())
+    Ok(tracer)
 }
 
 /// Tries each copy of CUPTI in turn, and reports why the best one failed.
@@ -109,10 +132,7 @@ fn subscribe(driver: &Driver, earlier: Option<String>) -> Result<(Cupti, Subscri
             },
         };
         if error.code() == Some(Status::ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED.0) {
-            return Err(got_records(
-                earlier.as_deref().unwrap_or("Another profiler or a debugger"),
-                "all",
-            ));
+            return Err(got_records(earlier.as_deref().unwrap_or(SOMEONE_ELSE), "all"));
         }
         first_cause.get_or_insert(format!("{error}, with {with}"));
     }
@@ -120,11 +140,19 @@ fn subscribe(driver: &Driver, earlier: Option<String>) -> Result<(Cupti, Subscri
     Err(failed(first_cause.unwrap_or_else(missing)))
 }
 
-fn configure(tracer: &Tracer) -> Result<(), Error> {
+fn configure(tracer: &Tracer) -> Result<(), Failure> {
+    take_records(tracer).map_err(|error| {
+        tracer.detach();
+        failed(format!("{error}, with {}", tracer.versions()))
+    })
+}
+
+fn take_records(tracer: &Tracer) -> Result<(), Error> {
     extern "C" fn clock() -> u64 {
         Time::now().0
     }
-    let watch = |event| tracer.cupti.set_callback(tracer.subscriber, event, true);
+    let mut control = lock(&tracer.control);
+    let watch = |event| tracer.cupti.set_callback(control.subscriber, event, true);
     watch((Domain::RESOURCE, CallbackId::RESOURCE_CU_INIT_FINISHED))?;
     watch((Domain::RESOURCE, CallbackId::RESOURCE_CONTEXT_CREATED))?;
     watch((Domain::RESOURCE, CallbackId::RESOURCE_CONTEXT_DESTROY_STARTING))?;
@@ -132,7 +160,7 @@ fn configure(tracer: &Tracer) -> Result<(), Error> {
     let _ = watch((Domain::STATE, CallbackId::STATE_FATAL_ERROR));
     // SAFETY: `buffers` lends zeroed, aligned buffers, and keeps them until they come back.
     unsafe { tracer.cupti.take_buffers(clock, buffers::on_requested, buffers::on_completed)? };
-    tracer.set_recording(&mut lock(&tracer.control), true)
+    tracer.apply(&mut control)
 }
 
 fn got_records(owner: &str, which: &str) -> Failure {

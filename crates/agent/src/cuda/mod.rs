@@ -6,6 +6,7 @@ mod callbacks;
 mod functions;
 mod injection;
 mod virtual_memory;
+mod watch;
 
 use std::ffi::CString;
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,26 +25,20 @@ use crate::recorder::{Flush, Recorder, Source};
 use buffers::Buffers;
 use functions::Functions;
 use virtual_memory::VirtualMemory;
+pub use watch::{drain, unwatch, watch};
 
 static TRACER: PerProcess<Tracer> = PerProcess::new();
 static GUARD: Guard = Guard::new("CUDA");
 
 /// `CONCURRENT_KERNEL`, since plain `KERNEL` would serialise the program.
-const KINDS: [Kind; 6] = [
-    Kind::CONCURRENT_KERNEL,
-    Kind::MEMCPY,
-    Kind::MEMCPY2,
-    Kind::MEMSET,
-    Kind::MEMORY2,
-    Kind::OVERHEAD,
-];
+const WORK_KINDS: [Kind; 4] = [Kind::CONCURRENT_KERNEL, Kind::MEMCPY, Kind::MEMCPY2, Kind::MEMSET];
+const RUN_KINDS: [Kind; 2] = [Kind::MEMORY2, Kind::OVERHEAD];
 
 struct Tracer {
     recorder: &'static Recorder,
-    driver: Driver,
+    driver: &'static Driver,
     cupti: Cupti,
     cupti_path: CString,
-    subscriber: Subscriber,
     functions: Functions,
     buffers: Mutex<Buffers>,
     virtual_memory: Mutex<VirtualMemory>,
@@ -59,9 +54,12 @@ struct Tracer {
     kernels: AtomicU64,
 }
 
-#[derive(Default)]
 struct Control {
+    subscriber: Subscriber,
     is_on: bool,
+    /// Records are on while the run or any watcher wants them.
+    is_wanted_by_run: bool,
+    watchers: usize,
     devices_described: bool,
 }
 
@@ -71,11 +69,15 @@ pub fn forget() {
 
 impl Tracer {
     fn versions(&self) -> String {
-        versions(&self.cupti, &self.driver)
+        versions(&self.cupti, self.driver)
     }
 
     fn notice(&self, kind: NoticeKind, message: String) {
         self.recorder.log().notice(kind, message);
+    }
+
+    fn apply(&self, control: &mut Control) -> Result<(), Error> {
+        self.set_recording(control, control.is_wanted_by_run || control.watchers > 0)
     }
 
     fn set_recording(&self, control: &mut Control, on: bool) -> Result<(), Error> {
@@ -83,16 +85,21 @@ impl Tracer {
             return Ok(());
         }
         control.is_on = on;
-        for kind in KINDS {
+        let has_run = self.recorder.has_run();
+        for kind in WORK_KINDS.into_iter().chain(RUN_KINDS.into_iter().filter(|_| has_run)) {
             self.cupti.set_records(kind, on)?;
         }
         if self.has_migrations.load(Relaxed) {
             self.cupti.set_records(Kind::UNIFIED_MEMORY_COUNTER, on)?;
         }
-        for (id, function) in self.functions.iter() {
+        for (id, function) in
+            self.functions.iter().filter(|(_, function)| has_run || function.submits())
+        {
             let by_callback =
-                || self.cupti.set_callback(self.subscriber, (Domain::DRIVER_API, id), on);
-            let by_record = function.is_frequent().then(|| self.cupti.set_function_records(id, on));
+                || self.cupti.set_callback(control.subscriber, (Domain::DRIVER_API, id), on);
+            // With device work alone switched on, CUPTI 13.0 gives no records of single functions.
+            let by_record = (has_run && function.is_frequent())
+                .then(|| self.cupti.set_function_records(id, on));
             // CUPTI lists some functions that it cannot trace; device work does not depend on them.
             let _ = by_record.flatten().unwrap_or_else(by_callback);
         }
@@ -123,7 +130,7 @@ impl Tracer {
         if self.is_detached.load(Relaxed) || !self.has_context.load(Relaxed) {
             return began;
         }
-        if !std::mem::replace(&mut control.devices_described, true) {
+        if self.recorder.has_run() && !std::mem::replace(&mut control.devices_described, true) {
             self.describe_devices();
         }
         let is_last = flush > Flush::Plain;
@@ -140,13 +147,21 @@ impl Tracer {
             let _ = self.set_recording(&mut control, false);
             self.is_detached.store(true, Relaxed);
         }
-        let dropped = self.cupti.take_dropped();
-        self.recorder.log().dropped += dropped;
+        self.count_dropped();
         let held_since = lock(&self.buffers).oldest_lent().filter(|&since| since < began);
         if is_last {
             self.check_nothing_is_missing(held_since.is_some());
         }
         held_since.unwrap_or(began)
+    }
+
+    fn count_dropped(&self) {
+        let dropped = self.cupti.take_dropped();
+        if dropped > 0 {
+            let mut log = self.recorder.log();
+            log.dropped += dropped;
+            log.watchers.tell_of_loss();
+        }
     }
 
     fn check_nothing_is_missing(&self, buffers_are_missing: bool) {
@@ -164,13 +179,13 @@ impl Tracer {
         }
     }
 
-    /// Stores what we have, and leaves CUPTI to another client for good.
+    /// Stores what we have, and leaves CUPTI to another client.
     fn detach(&self) {
         let _ = self.set_recording(&mut lock(&self.control), false);
         self.flush(Flush::Leave);
-        let _control = lock(&self.control);
+        let control = lock(&self.control);
         self.is_detached.store(true, Relaxed);
-        let _ = self.cupti.unsubscribe(self.subscriber);
+        let _ = self.cupti.unsubscribe(control.subscriber);
     }
 }
 
@@ -184,7 +199,9 @@ impl Source for Tracer {
     }
 
     fn switch(&self, on: bool) -> bool {
-        !self.is_detached.load(Relaxed) && self.set_recording(&mut lock(&self.control), on).is_ok()
+        let mut control = lock(&self.control);
+        control.is_wanted_by_run = on;
+        !self.is_detached.load(Relaxed) && self.apply(&mut control).is_ok()
     }
 }
 

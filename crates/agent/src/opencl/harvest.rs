@@ -38,7 +38,7 @@ pub struct Pending {
 }
 
 impl Pending {
-    fn event(&self) -> cl_event {
+    pub fn event(&self) -> cl_event {
         std::ptr::with_exposed_provenance_mut(self.event)
     }
 
@@ -71,8 +71,8 @@ pub struct Harvest {
 }
 
 impl Harvest {
-    pub fn holds(&self, event: usize) -> bool {
-        self.recent.iter().chain(&self.stragglers).any(|command| command.event == event)
+    pub fn pending(&self) -> impl Iterator<Item = &Pending> {
+        self.recent.iter().chain(&self.stragglers)
     }
 
     /// Takes recent commands up to the first that has not finished. Of those that one thread gave
@@ -111,11 +111,11 @@ impl Harvest {
             match command.status() {
                 CL_COMPLETE => self.finish(command, recorder),
                 ..CL_COMPLETE => {
-                    recorder.log().untimed(command.op, true);
+                    recorder.log().unfinished(command.op, command.queue);
                     // SAFETY: this is our reference.
                     unsafe { forward!(clReleaseEvent(command.event())) };
                 }
-                _ if is_last => recorder.log().untimed(command.op, true),
+                _ if is_last => recorder.log().unfinished(command.op, command.queue),
                 _ => {
                     stalled_queues.extend(command.in_order.then_some(command.queue));
                     self.stragglers.push(command);

@@ -7,19 +7,25 @@
 
 use std::env;
 use std::ffi::{CString, OsStr, c_char, c_void};
+use std::io;
 use std::mem::{offset_of, transmute};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::ptr::null_mut;
+use std::sync::{Mutex, OnceLock};
 
 use kernscope_format::NoticeKind;
 use kernscope_vendor::loaded;
 use kernscope_vendor::opencl::{
-    CL_PLATFORM_VERSION, CL_SUCCESS, Dispatch, cl_int, cl_platform_id, cl_uint, info_text,
+    CL_DEVICE_PLATFORM, CL_PLATFORM_VERSION, CL_QUEUE_DEVICE, CL_SUCCESS, Dispatch,
+    cl_command_queue, cl_int, cl_platform_id, cl_uint, info, info_text,
 };
 
 use super::tracer::Tracer;
 use super::{BELOW, Below, ENTRIES, GUARD, copy_table, hook_table, mend_list};
+use crate::process::lock;
+
+const MOST_DRIVERS: usize = 32;
 
 type GetAddress = unsafe extern "C" fn(*const c_char) -> *mut c_void;
 type GetPlatforms = unsafe extern "C" fn(cl_uint, *mut cl_platform_id, *mut cl_uint) -> cl_int;
@@ -42,20 +48,10 @@ extern "C" fn clGetExtensionFunctionAddress(_: *const c_char) -> *mut c_void {
 fn patch_drivers() -> Option<()> {
     let recorder = Tracer::announce("the drivers' dispatch tables")?;
     // SAFETY: the loader is about to load the same libraries as drivers.
-    let mut tables: Vec<_> =
-        driver_names().iter().flat_map(|name| unsafe { tables_of(name) }).flatten().collect();
-    tables.sort();
-    tables.dedup_by_key(|(table, _)| *table);
-    // SAFETY: each table has the entries of its platform's version.
-    let saved = tables
-        .iter()
-        .map(|&(table, entries)| (table.addr(), unsafe { copy_table(table, entries) }));
-    BELOW
-        .set(Below::Drivers(Some(saved.collect::<Vec<_>>()).filter(|saved| !saved.is_empty())?))
-        .ok()?;
-    for (table, entries) in tables {
-        // SAFETY: as above.
-        if let Err(error) = unsafe { patch(table.cast(), entries) } {
+    let tables = driver_names().into_iter().flat_map(|name| unsafe { tables_of(&name) });
+    for (table, entries) in tables.flatten() {
+        // SAFETY: each table has the entries of its platform's version.
+        if let Err(error) = unsafe { save_and_patch(table, entries) } {
             let message = format!(
                 "OpenCL was not traced: its loader has no layers, and a driver's table cannot be \
                  changed ({error}). Put ocl-icd's libOpenCL.so.1 first in LD_LIBRARY_PATH."
@@ -65,6 +61,44 @@ fn patch_drivers() -> Option<()> {
         }
     }
     Some(())
+}
+
+/// Gets under the driver of a queue that the program made before the agent was loaded.
+///
+/// # Safety
+/// `queue` must be alive.
+pub unsafe fn get_under(queue: cl_command_queue) -> io::Result<()> {
+    // SAFETY: the caller vouches for the queue, which starts with its table.
+    unsafe {
+        let table = &**queue.cast::<*const Dispatch>();
+        let found = info(table.clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE)
+            .and_then(|device| info(table.clGetDeviceInfo, device, CL_DEVICE_PLATFORM))
+            .and_then(|platform| table_of(platform));
+        let (table, entries) =
+            found.ok_or_else(|| io::Error::other("the queue has no platform"))?;
+        save_and_patch(table, entries)
+    }
+}
+
+/// It does nothing to a table that has our hooks, or if we are a layer.
+///
+/// # Safety
+/// `table` must be a driver's, and have `entries` entries.
+unsafe fn save_and_patch(table: *mut Dispatch, entries: usize) -> io::Result<()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = lock(&TURN);
+    let empty = || Below::Drivers((0..MOST_DRIVERS).map(|_| OnceLock::new()).collect());
+    let Below::Drivers(saved) = BELOW.get_or_init(empty) else { return Ok(()) };
+    let is_its =
+        |slot: &&OnceLock<(usize, _)>| slot.get().is_none_or(|(at, _)| *at == table.addr());
+    let slot = saved.iter().find(is_its).ok_or_else(|| io::Error::other("too many drivers"))?;
+    // SAFETY: the caller vouches for the table.
+    unsafe {
+        match slot.set((table.addr(), copy_table(table, entries))) {
+            Ok(()) => patch(table.cast(), entries),
+            Err(_) => Ok(()),
+        }
+    }
 }
 
 /// The drivers that a Khronos loader finds.
@@ -100,13 +134,18 @@ unsafe fn tables_of(name: &CString) -> Option<Vec<(*mut Dispatch, usize)>> {
         (get_platforms(0, null_mut(), &mut count) == CL_SUCCESS).then_some(())?;
         let mut platforms = vec![null_mut(); count as usize];
         (get_platforms(count, platforms.as_mut_ptr(), null_mut()) == CL_SUCCESS).then_some(())?;
-        let table_of = |platform: cl_platform_id| {
-            let table =
-                platform.cast::<*mut Dispatch>().as_ref().filter(|table| !table.is_null())?;
-            let version = info_text((**table).clGetPlatformInfo, platform, CL_PLATFORM_VERSION)?;
-            Some((*table, entries_of(&version)))
-        };
-        Some(platforms.into_iter().filter_map(table_of).collect())
+        Some(platforms.into_iter().filter_map(|platform| table_of(platform)).collect())
+    }
+}
+
+/// # Safety
+/// `platform` must be alive or null.
+unsafe fn table_of(platform: cl_platform_id) -> Option<(*mut Dispatch, usize)> {
+    // SAFETY: a platform starts with its table.
+    unsafe {
+        let table = platform.cast::<*mut Dispatch>().as_ref().filter(|table| !table.is_null())?;
+        let version = info_text((**table).clGetPlatformInfo, platform, CL_PLATFORM_VERSION)?;
+        Some((*table, entries_of(&version)))
     }
 }
 
@@ -124,14 +163,14 @@ fn entries_of(version: &str) -> usize {
 
 /// # Safety
 /// `table` must have `entries` entries, and have been saved in [`BELOW`].
-unsafe fn patch(table: *mut usize, entries: usize) -> std::io::Result<()> {
+unsafe fn patch(table: *mut usize, entries: usize) -> io::Result<()> {
     // SAFETY: a table is an array of addresses, in pages that hold data only.
     unsafe {
         let page =
             table.map_addr(|address| address & !(libc::sysconf(libc::_SC_PAGESIZE) as usize - 1));
         let bytes = table.add(entries).addr() - page.addr();
         if libc::mprotect(page.cast(), bytes, libc::PROT_READ | libc::PROT_WRITE) != 0 {
-            return Err(std::io::Error::last_os_error());
+            return Err(io::Error::last_os_error());
         }
         let hooks = transmute::<Dispatch, [usize; ENTRIES]>(hook_table());
         for (index, &hook) in hooks.iter().enumerate().take(entries) {

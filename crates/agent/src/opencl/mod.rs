@@ -12,6 +12,7 @@ mod memory;
 mod objects;
 mod queues;
 mod tracer;
+mod watch;
 
 use std::env;
 use std::ffi::c_void;
@@ -21,6 +22,7 @@ use std::sync::OnceLock;
 use kernscope_format::LIST_COPY_PREFIX;
 use kernscope_vendor::opencl::Dispatch;
 pub use tracer::forget;
+pub use watch::{drain, unwatch, watch};
 
 use crate::guard::Guard;
 
@@ -33,7 +35,7 @@ enum Below {
     /// The next layer, or the loader.
     Layer(Box<Dispatch>),
     /// What each driver's table held before we patched it, by the table's address.
-    Drivers(Vec<(usize, Dispatch)>),
+    Drivers(Box<[OnceLock<(usize, Dispatch)>]>),
 }
 
 /// The functions to call for `object`.
@@ -47,11 +49,13 @@ unsafe fn below(object: *mut c_void) -> &'static Dispatch {
     unsafe {
         match BELOW.get().unwrap_unchecked() {
             Below::Layer(table) => table,
-            Below::Drivers(saved) if object.is_null() => &saved[0].1,
             Below::Drivers(saved) => {
-                let table = *object.cast::<*const Dispatch>();
-                let patched = saved.iter().find(|(address, _)| *address == table.addr());
-                patched.map_or_else(|| &*table, |(_, saved)| saved)
+                let table = object.cast::<*const Dispatch>().as_ref().copied();
+                let mut saved = saved.iter().map_while(OnceLock::get);
+                // Any driver will turn a null object down.
+                let patched =
+                    saved.find(|(address, _)| table.is_none_or(|table| *address == table.addr()));
+                patched.map_or_else(|| &*table.unwrap_unchecked(), |(_, saved)| saved)
             }
         }
     }

@@ -8,7 +8,7 @@ use kernscope_format::{Backend, DeviceId, Queue, QueueId};
 use kernscope_vendor::format_uuid;
 use kernscope_vendor::opencl::*;
 
-use super::tracer::Tracer;
+use super::tracer::{OPENCL_TAG, Tracer};
 use super::{GUARD, below, forward, hooks, query};
 
 pub struct QueueInfo {
@@ -31,13 +31,25 @@ pub unsafe fn describe(tracer: &Tracer, queue: cl_command_queue) -> QueueInfo {
         (device_id(tracer, device), properties)
     };
     let stream = QUEUES.fetch_add(1, Relaxed) + 1;
-    let id = tracer.recorder.log().catalog.queue(Queue { device, context: 0, stream });
+    // SAFETY: as above.
+    let context = unsafe { context_id(tracer, queue) };
+    let id = tracer.recorder.log().catalog.queue(Queue { device, context, stream });
     QueueInfo {
         id,
         device,
         in_order: properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0,
         hidden: None,
     }
+}
+
+/// # Safety
+/// `queue` must be alive.
+pub unsafe fn context_id(tracer: &Tracer, queue: cl_command_queue) -> u32 {
+    // SAFETY: the caller vouches for the queue.
+    let address = unsafe { query!(clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT)) }.unwrap_or(0);
+    let contexts = &mut tracer.state().contexts;
+    let next = (contexts.len() as u32 + 1) | OPENCL_TAG;
+    *contexts.entry(address).or_insert(next)
 }
 
 /// # Safety
@@ -67,7 +79,8 @@ unsafe fn create_queue(
     flags: cl_command_queue_properties,
     mut create: impl FnMut(bool) -> cl_command_queue,
 ) -> cl_command_queue {
-    let wants_hiding = flags & (CL_QUEUE_PROFILING_ENABLE | CL_QUEUE_ON_DEVICE) == 0;
+    let has_run = Tracer::get().is_some_and(|tracer| tracer.recorder.has_run());
+    let wants_hiding = has_run && flags & (CL_QUEUE_PROFILING_ENABLE | CL_QUEUE_ON_DEVICE) == 0;
     let profiling = wants_hiding.then(|| create(true)).filter(|queue| !queue.is_null());
     let queue = profiling.unwrap_or_else(|| create(false));
     if let Some(tracer) = Tracer::get().filter(|_| !queue.is_null()) {

@@ -13,6 +13,7 @@ use foldhash::HashMap;
 use kernscope_format::{
     Backend, Call, CallClass, DeviceId, GridUnit, NameId, Op, OpId, OpKind, Time,
 };
+use kernscope_vendor::dispatch;
 use kernscope_vendor::opencl::{
     CL_KERNEL_FUNCTION_NAME, cl_command_queue, cl_event, cl_kernel, info_array,
 };
@@ -28,7 +29,7 @@ use crate::recorder::{Flush, Recorder, Source};
 const FIRST_CLOCK_SAMPLES: u32 = 16;
 const CLOCK_SAMPLES: u32 = 4;
 /// Keeps our ids apart from CUDA's in a process that uses both.
-const CORRELATION_TAG: u32 = 1 << 31;
+pub const OPENCL_TAG: u32 = 1 << 31;
 
 static TRACER: PerProcess<Tracer> = PerProcess::new();
 
@@ -38,13 +39,15 @@ pub struct Tracer {
     state: Mutex<State>,
     /// Held over driver calls, so the program's threads only ever try it.
     harvest: Mutex<Harvest>,
-    is_on: AtomicBool,
+    is_wanted_by_run: AtomicBool,
+    pub watchers: AtomicU32,
     clock_samples_wanted: AtomicU32,
 }
 
 #[derive(Default)]
 pub struct State {
     pub devices: HashMap<usize, DeviceId>,
+    pub contexts: HashMap<usize, u32>,
     pub queues: HashMap<usize, QueueInfo>,
     pub kernels: HashMap<usize, KernelInfo>,
     /// The size of each mapped region and of each shared allocation, by its address.
@@ -103,7 +106,8 @@ impl Tracer {
             recorder,
             state: Mutex::default(),
             harvest: Mutex::default(),
-            is_on: AtomicBool::new(true),
+            is_wanted_by_run: AtomicBool::new(recorder.has_run()),
+            watchers: AtomicU32::new(0),
             clock_samples_wanted: AtomicU32::new(FIRST_CLOCK_SAMPLES),
         });
         if is_first {
@@ -112,6 +116,16 @@ impl Tracer {
             lifecycle::flush_at_exit();
         }
         Some(tracer)
+    }
+
+    #[inline]
+    fn is_on(&self) -> bool {
+        self.is_wanted_by_run.load(Relaxed) || self.is_watched()
+    }
+
+    #[inline]
+    fn is_watched(&self) -> bool {
+        self.watchers.load(Relaxed) > 0
     }
 
     #[inline]
@@ -138,16 +152,17 @@ impl Tracer {
         submit: impl FnOnce(*mut cl_event) -> (T, bool),
         describe: impl FnOnce(&Self, &T) -> Command,
     ) -> T {
-        let Some(tracer) = Self::get().filter(|tracer| tracer.is_on.load(Relaxed)) else {
+        let Some(tracer) = Self::get().filter(|tracer| tracer.is_on()) else {
             return submit(event).0;
         };
         let wanted = tracer.clock_samples_wanted.load(Relaxed);
-        let is_timed = blocks || wanted > 0;
+        let is_timed = blocks || wanted > 0 || tracer.is_watched();
         let now_if_timed = || if is_timed { Time::now() } else { Time(0) };
         let mut own_event = std::ptr::null_mut();
         let entered = now_if_timed();
         let (result, succeeded) = submit(if event.is_null() { &mut own_event } else { event });
         if !succeeded {
+            GUARD.run(|| tracer.recorder.log().launched(entered, thread_id(), 0, false));
             return result;
         }
         let returned = now_if_timed();
@@ -194,13 +209,16 @@ impl Tracer {
         let name = state.function_names.entry(function.as_ptr().addr());
         let function =
             *name.or_insert_with(|| self.recorder.log().catalog.name(function.as_bytes()));
-        state.last_correlation = state.last_correlation.wrapping_add(1) | CORRELATION_TAG;
+        state.last_correlation = state.last_correlation.wrapping_add(1) | OPENCL_TAG;
         let (event, thread, correlation) =
             (event.expose_provenance(), thread_id(), state.last_correlation);
         let (is_kernel, bytes) = match command {
             Command::Transfer(_, bytes) => (false, bytes),
             _ => (true, 0),
         };
+        if self.is_watched() {
+            self.recorder.log().launched(entered, thread, correlation, true);
+        }
         state.inbox.push(Pending {
             event,
             function,
@@ -274,7 +292,7 @@ impl Tracer {
 
     /// Makes a call that may take long, and records it.
     pub fn timed<T>(function: &'static str, class: CallClass, call: impl FnOnce() -> T) -> T {
-        let tracer = Self::get().filter(|tracer| tracer.is_on.load(Relaxed));
+        let tracer = Self::get().filter(|tracer| tracer.is_on());
         let start = Time::now();
         let result = call();
         let end = Time::now();
@@ -303,12 +321,36 @@ impl Tracer {
         }
     }
 
+    /// Waits for the commands of a context, whatever their queues, and takes them.
+    pub fn finish_context(&self, context: u32) {
+        let locked = || {
+            let mut harvest = lock(&self.harvest);
+            harvest.recent.extend(self.state().inbox.drain(..));
+            harvest
+        };
+        let (harvest, log) = (locked(), self.recorder.log());
+        let its =
+            harvest.pending().filter(|command| log.catalog.context_of(command.queue) == context);
+        let events: Vec<_> = its.map(Pending::event).collect();
+        drop(log);
+        // SAFETY: the harvest holds each event until we have a reference of our own.
+        unsafe {
+            events.iter().for_each(|&event| _ = forward!(clRetainEvent(event)));
+            drop(harvest);
+            for event in events {
+                dispatch!(below(event), clWaitForEvents(1, &event));
+                forward!(clReleaseEvent(event));
+            }
+        }
+        locked().sweep(self.recorder, false, || {});
+    }
+
     /// Lets go of finished commands' events, which keep their queue and context alive. Says
     /// whether we still hold `event`.
     pub fn let_go(&self, event: *mut c_void) -> bool {
         self.try_harvest().is_some_and(|mut harvest| {
             harvest.sweep(self.recorder, false, || {});
-            harvest.holds(event.addr())
+            harvest.pending().any(|command| command.event == event.addr())
         })
     }
 }
@@ -330,7 +372,7 @@ impl Source for Tracer {
     }
 
     fn switch(&self, on: bool) -> bool {
-        if self.is_on.swap(on, Relaxed) != on {
+        if self.is_wanted_by_run.swap(on, Relaxed) != on {
             self.recorder.log().switched(Backend::OpenCl, on, String::new());
         }
         true

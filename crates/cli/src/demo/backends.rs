@@ -23,46 +23,38 @@ pub fn count_above(values: &[u64], threshold: u64) -> u64 {
 
 pub fn count(workload: &Workload, values: &[u64]) -> Counted {
     let &Workload { threshold, device, backend, .. } = workload;
-    let cuda = || cuda::Driver::load().and_then(|driver| driver.start().map(|()| driver));
+
     match backend {
-        Some(DemoBackend::Cuda) => on_cuda(&cuda()?, device, values, threshold),
-        Some(DemoBackend::Opencl) => on_opencl(&opencl::Loader::load()?, device, values, threshold),
-        Some(DemoBackend::Cpu) => on_threads(device, values, threshold),
-        None => {
-            if let Ok(driver) = cuda() {
-                return on_cuda(&driver, device, values, threshold);
-            }
-            match opencl::Loader::load() {
-                Ok(loader) if loader.device_count() > 0 => {
-                    on_opencl(&loader, device, values, threshold)
-                }
-                _ => on_threads(device, values, threshold),
-            }
-        }
+        Some(DemoBackend::Cuda) => on_cuda(device, values, threshold),
+        Some(DemoBackend::Opencl) => on_opencl(device, values, threshold),
+        None if cuda::Driver::started().is_ok() => on_cuda(device, values, threshold),
+        None if opencl::Device::at(0).is_ok() => on_opencl(device, values, threshold),
+        Some(DemoBackend::Cpu) | None => on_threads(device, values, threshold),
     }
 }
 
-fn on_cuda(driver: &cuda::Driver, ordinal: u32, values: &[u64], threshold: u64) -> Counted {
-    let device = driver.device(ordinal)?;
-    let context = cuda::Context::new(driver, &device)?;
-    let [clear, count] =
-        context.load(&CString::new(include_str!("count.ptx"))?, [c"clear", c"count_above"])?;
-    let (input, subtotals) = (context.upload(values)?, context.allocate(SUBTOTALS)?);
+fn on_cuda(ordinal: u32, values: &[u64], threshold: u64) -> Counted {
+    let (context, device) =
+        (cuda::Context::primary(ordinal)?, cuda::Driver::load()?.device(ordinal)?);
+    let ptx = CString::new(include_str!("count.ptx"))?;
+    let [clear, count] = cuda::Function::load(&ptx, [c"clear", c"count_above"])?;
+    let (input, subtotals) =
+        (cuda::Buffer::upload(context, values)?, cuda::Buffer::allocate(context, SUBTOTALS)?);
     let blocks = |threads: usize| threads.div_ceil(THREADS_PER_BLOCK as usize) as u32;
     let arguments =
         [input.address, values.len() as u64, threshold, subtotals.address, SUBTOTALS as u64];
     for _ in 0..ROUNDS {
         // SAFETY: these are the arguments that count.ptx declares.
         unsafe {
-            clear.launch(blocks(SUBTOTALS), THREADS_PER_BLOCK, &arguments[3..])?;
-            count.launch(blocks(values.len()), THREADS_PER_BLOCK, &arguments)?;
+            clear.launch(context, blocks(SUBTOTALS), THREADS_PER_BLOCK, &arguments[3..])?;
+            count.launch(context, blocks(values.len()), THREADS_PER_BLOCK, &arguments)?;
         }
     }
     Ok((format!("{} through CUDA", device.name), subtotals.download()?.iter().sum()))
 }
 
-fn on_opencl(loader: &opencl::Loader, index: u32, values: &[u64], threshold: u64) -> Counted {
-    let queue = loader.queue(index as usize)?;
+fn on_opencl(index: u32, values: &[u64], threshold: u64) -> Counted {
+    let queue = opencl::Queue::new(opencl::Device::at(index as usize)?)?;
     let [clear, count] =
         queue.build(&CString::new(include_str!("count.cl"))?, [c"clear", c"count_above"])?;
     let (input, subtotals) = (queue.upload(values)?, queue.allocate(SUBTOTALS)?);
@@ -75,7 +67,7 @@ fn on_opencl(loader: &opencl::Loader, index: u32, values: &[u64], threshold: u64
         }
     }
     Ok((
-        format!("{} through OpenCL", queue.device_name),
+        format!("{} through OpenCL", queue.device.text(opencl::CL_DEVICE_NAME).unwrap_or_default()),
         queue.download(&subtotals, SUBTOTALS)?.iter().sum(),
     ))
 }

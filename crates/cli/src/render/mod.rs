@@ -1,7 +1,6 @@
 //! `kernscope report`, and the summary of `kernscope run`.
 
 mod csv;
-mod page;
 mod sections;
 mod trace;
 
@@ -13,10 +12,10 @@ use anstream::stream::{AsLockedWrite, RawStream};
 use anyhow::Result;
 use kernscope_analysis::{Report, Selection};
 use kernscope_format::{Identity, Run};
+use kernscope_render::Page;
 
 use crate::arguments::{self, Choice, Format, View};
 use crate::complain;
-use page::Page;
 
 const SUMMARY_KERNELS: usize = 15;
 const SUMMARY_GAPS: usize = 3;
@@ -76,7 +75,7 @@ where
     if let Some(directory) = stored_in {
         sections::where_stored(&mut page, directory);
     }
-    Ok(anstream::AutoStream::auto(stream).write_all(page.text.as_bytes())?)
+    Ok(page.print(stream)?)
 }
 
 fn selection(choice: &Choice, defaults: Selection) -> Selection {

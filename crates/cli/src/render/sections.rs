@@ -8,8 +8,8 @@ use kernscope_analysis::{
     transfer_label,
 };
 use kernscope_format::{CallClass, GridUnit, Nanos};
+use kernscope_render::{Page, figure, words};
 
-use super::page::{Page, figure, words};
 use crate::arguments::View;
 
 /// What the kernel table's figures take, with ten million calls.

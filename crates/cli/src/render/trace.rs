@@ -6,8 +6,8 @@ use std::ops::ControlFlow;
 use anyhow::Result;
 use kernscope_analysis::{Report, Selection, TraceRow, trace, units};
 use kernscope_format::{Identity, Run, Time};
+use kernscope_render::csv::{Table, inert};
 
-use super::csv::{Table, inert};
 use crate::arguments::Format;
 use crate::complain;
 

@@ -1,0 +1,84 @@
+//! CUDA records for the program's own timers.
+//!
+//! Without a run, CUPTI is ours only while something is watched, so that the program runs untraced
+//! in between and another profiler can have its turn.
+
+use std::ffi::c_void;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use kernscope_format::{Time, WatchOutcome};
+
+use super::{TRACER, callbacks, injection};
+use crate::process::lock;
+use crate::recorder::Recorder;
+use crate::watchers::Refusal;
+
+/// How long a kernel of another context may hold back a buffer that has our records in it.
+const DRAIN_LIMIT: Duration = Duration::from_secs(10);
+const DRAIN_POLL: Duration = Duration::from_micros(100);
+
+/// Held while CUPTI is taken or given back.
+static TURN: Mutex<()> = Mutex::new(());
+
+/// Gives the id that the context has in records.
+///
+/// # Safety
+/// `context` must be alive.
+pub unsafe fn watch(recorder: &'static Recorder, context: *mut c_void) -> Result<u32, Refusal> {
+    let no_records = |message| (WatchOutcome::NoRecords, message);
+    let _turn = lock(&TURN);
+    let tracer = injection::attach(recorder).map_err(|(_, message)| no_records(message))?;
+    callbacks::context_created(tracer);
+    let mut control = lock(&tracer.control);
+    control.watchers += 1;
+    // SAFETY: the caller vouches for the context.
+    let id = tracer.apply(&mut control).and_then(|()| unsafe { tracer.cupti.context_id(context) });
+    drop(control);
+    id.map_err(|error| {
+        leave();
+        no_records(format!("{error}, with {}.", tracer.versions()))
+    })
+}
+
+pub fn unwatch() {
+    let _turn = lock(&TURN);
+    leave();
+}
+
+fn leave() {
+    let Some(tracer) = TRACER.get() else { return };
+    let mut control = lock(&tracer.control);
+    control.watchers -= 1;
+    if tracer.is_detached.load(Relaxed) {
+        return;
+    }
+    let _ = tracer.apply(&mut control);
+    if control.watchers == 0 && !tracer.recorder.has_run() {
+        drop(control);
+        tracer.detach();
+    }
+}
+
+/// Says whether every buffer that was begun before now has come back.
+pub fn drain() -> bool {
+    let Some(tracer) = TRACER.get() else { return false };
+    let (began, deadline) = (Time::now(), Instant::now() + DRAIN_LIMIT);
+    for attempt in 0.. {
+        let control = lock(&tracer.control);
+        if tracer.is_detached.load(Relaxed) || tracer.cupti.flush(false).is_err() {
+            break;
+        }
+        tracer.count_dropped();
+        drop(control);
+        if lock(&tracer.buffers).oldest_lent().is_none_or(|since| since > began) {
+            return true;
+        } else if Instant::now() > deadline {
+            break;
+        } else if attempt > 0 {
+            std::thread::sleep(DRAIN_POLL);
+        }
+    }
+    false
+}

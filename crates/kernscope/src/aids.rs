@@ -1,0 +1,101 @@
+//! The harness's own kernels: one empties the cache, and one spins.
+
+use std::ffi::{CStr, CString};
+use std::sync::{Arc, OnceLock};
+
+use kernscope_analysis::bench::DeviceFacts;
+use kernscope_vendor::{cuda, opencl};
+
+use crate::Error;
+use crate::target::Place;
+
+const THREADS_PER_BLOCK: usize = 256;
+const WORDS_PER_THREAD: usize = 2;
+/// OpenCL GPUs may report their first-level cache, so they get more than any has of the last.
+const LEAST_OPENCL_GPU_BYTES: u64 = 256 << 20;
+const UNKNOWN_CACHE_BYTES: u64 = 32 << 20;
+
+const OPENCL_SOURCE: &CStr = c"kernel void kernscope_empty_cache(global ulong2* scratch) {
+    ulong2 pair = scratch[get_global_id(0)];
+    if ((pair.x ^ pair.y) == 0x6b65726e73636f70) scratch[0] = pair;
+}";
+
+fn cuda_kernels() -> Result<[cuda::Function; 2], Error> {
+    static KERNELS: OnceLock<[cuda::Function; 2]> = OnceLock::new();
+    if let Some(kernels) = KERNELS.get() {
+        return Ok(*kernels);
+    }
+    let ptx = CString::new(include_str!("aids.ptx")).expect("PTX has no NUL");
+    let kernels = cuda::Function::load(&ptx, [c"kernscope_empty_cache", c"kernscope_spin"])?;
+    Ok(*KERNELS.get_or_init(|| kernels))
+}
+
+/// Keeps one SM busy for so many of its cycles, on the default stream.
+pub fn spin(context: cuda::Context, cycles: u64) -> Result<(), Error> {
+    let [_, spin] = cuda_kernels()?;
+    // SAFETY: the kernel takes one number.
+    unsafe { spin.launch(context, 1, 1, &[cycles]) }.map_err(Error::from)
+}
+
+/// Reads a buffer of twice the cache's size.
+pub enum Evictor {
+    Cuda(cuda::Context, cuda::Buffer),
+    OpenCl {
+        queue: Arc<opencl::Queue>,
+        kernel: opencl::Object,
+        scratch: opencl::Object,
+        words: usize,
+    },
+}
+
+impl Evictor {
+    /// `None` for the host.
+    pub fn new(place: &Place, facts: Option<&DeviceFacts>) -> Result<Option<Self>, Error> {
+        let bytes = 2 * facts.and_then(|facts| facts.l2_bytes).unwrap_or(UNKNOWN_CACHE_BYTES);
+        let words_in =
+            |bytes| (bytes as usize / 8).next_multiple_of(THREADS_PER_BLOCK * WORDS_PER_THREAD);
+        let no_room = |error| {
+            Error::Unavailable(format!(
+                "cannot allocate the buffer that empties the cache ({error}); measure warm"
+            ))
+        };
+        Ok(match place {
+            Place::Host => None,
+            Place::Cuda(context) => Some(Self::Cuda(
+                *context,
+                cuda::Buffer::allocate(*context, words_in(bytes)).map_err(no_room)?,
+            )),
+            Place::OpenCl(queue) => {
+                let least = if queue.device.is_gpu() { LEAST_OPENCL_GPU_BYTES } else { 0 };
+                let most =
+                    queue.device.number(opencl::CL_DEVICE_MAX_MEM_ALLOC_SIZE).unwrap_or(u64::MAX);
+                let words = words_in(bytes.max(least).min(most / 2));
+                let [kernel] = queue.build(OPENCL_SOURCE, [c"kernscope_empty_cache"])?;
+                let scratch = queue.allocate(words).map_err(no_room)?;
+                queue.fill(&scratch, 1, words).and_then(|()| queue.finish()).map_err(no_room)?;
+                Some(Self::OpenCl { queue: queue.clone(), kernel, scratch, words })
+            }
+        })
+    }
+
+    pub fn launch(&self) -> Result<(), Error> {
+        // SAFETY: each kernel takes one buffer, and is given one thread for each two of its words.
+        Ok(unsafe {
+            match self {
+                Self::Cuda(context, scratch) => {
+                    let ([evict, _], blocks) =
+                        (cuda_kernels()?, scratch.words / WORDS_PER_THREAD / THREADS_PER_BLOCK);
+                    evict.launch(
+                        *context,
+                        blocks as u32,
+                        THREADS_PER_BLOCK as u32,
+                        &[scratch.address],
+                    )
+                }
+                Self::OpenCl { queue, kernel, scratch, words } => {
+                    queue.launch(kernel, words / WORDS_PER_THREAD, &[scratch.argument()])
+                }
+            }
+        }?)
+    }
+}

@@ -1,0 +1,224 @@
+//! Takes samples, and reads their times a batch at a time.
+//!
+//! The device is idle at both ends of each sample. So work on any stream counts, a sample cannot
+//! overlap the next one's cache flush, and a fault is seen at once. That reads the same as queueing
+//! many samples, and costs about 20 µs more for each.
+
+use kernscope_analysis::bench::{
+    Cache, DeviceFacts, Refusal, Role, Sample, Source, Timing, Usage, Window, attribute, quantile,
+};
+use kernscope_format::{Nanos, Observed, Time};
+use kernscope_vendor::cuda::{Context, Event};
+
+use super::subject::Subject;
+use crate::aids::{Evictor, spin};
+use crate::target::Place;
+use crate::watch::{Opened, Watch, events_notice};
+use crate::{Error, KernelTimer};
+
+/// Two spins of these lengths give the SM clock, free of a kernel's fixed cost.
+const CLOCK_SPINS: [u64; 2] = [2_000, 42_000];
+/// About 100 µs, in which the host queues the body behind the first event.
+const GATE_CYCLES: u64 = 200_000;
+/// A launch and a wait together leave less than this of a sample's wall time unexplained.
+const LATENCY: Nanos = Nanos::from_micros(30);
+
+enum Meter {
+    Records(Watch<Vec<Observed>>),
+    Events { context: Context, start: Event, end: Event, notice: String },
+    Cycles(KernelTimer),
+    Host,
+}
+
+pub struct Sampler {
+    place: Place,
+    meter: Meter,
+    evictor: Option<Evictor>,
+    windows: Vec<Window>,
+    /// Each with the index of its subject.
+    taken: Vec<(usize, Sample)>,
+}
+
+/// What a batch gave.
+pub enum Batch {
+    /// Each with the index of its subject.
+    Samples(Vec<(usize, Sample)>),
+    /// The source has changed, so earlier samples no longer count.
+    StartAgain,
+}
+
+impl Sampler {
+    pub fn new(
+        place: &Place,
+        facts: Option<&DeviceFacts>,
+        timing: Timing,
+        cache: Cache,
+    ) -> Result<Self, Error> {
+        let evictor = if cache == Cache::Cold { Evictor::new(place, facts)? } else { None };
+        let meter = match timing {
+            Timing::HostDuration => Meter::Host,
+            Timing::KernelCycles => Meter::Cycles(KernelTimer::at(timing, place.clone())?),
+            Timing::KernelDuration => match Watch::open(place)? {
+                // Under `kernscope run`, earlier work is still on its way.
+                Opened::Watching(watch) => watch.take().map(|_| Meter::Records(watch))?,
+                Opened::NoRecords(why) => Meter::events(
+                    place,
+                    &(why + " A body that launches nothing cannot be told from a short one."),
+                )?,
+            },
+        };
+        Ok(Self { place: place.clone(), meter, evictor, windows: Vec::new(), taken: Vec::new() })
+    }
+
+    pub fn source(&self) -> (Source, Option<&str>) {
+        match &self.meter {
+            Meter::Records(_) => (Source::Records, None),
+            Meter::Events { notice, .. } => (Source::Events, Some(notice)),
+            Meter::Cycles(_) => (Source::Counters, None),
+            Meter::Host => (Source::Host, None),
+        }
+    }
+
+    /// Calls the body and counts nothing.
+    pub fn rehearse(&mut self, subject: &mut Subject) -> Result<(), Error> {
+        self.set_up(subject)?;
+        self.window(Role::SetUp, || subject.run_body().and_then(|()| subject.run_settle()))
+    }
+
+    pub fn take(&mut self, index: usize, subject: &mut Subject) -> Result<(), Error> {
+        self.set_up(subject)?;
+        if let Some(evictor) = &self.evictor {
+            evictor.launch()?;
+            self.place.finish()?;
+        }
+        match &mut self.meter {
+            Meter::Events { context, start, .. } => {
+                spin(*context, GATE_CYCLES)?;
+                start.record_as_start()?;
+            }
+            Meter::Cycles(timer) => timer.reset().and_then(|()| timer.start())?,
+            Meter::Records(_) | Meter::Host => {}
+        }
+
+        let began = Time::now();
+        subject.run_body()?;
+        let host_ns = Time::now() - began;
+        subject.run_settle()?;
+        let settled = Time::now();
+        if let Meter::Events { end, .. } = &self.meter {
+            end.record_as_end()?;
+        }
+        let finished = self.finish()?;
+
+        let mut sample = Sample { host_ns, ..Sample::default() };
+        match &mut self.meter {
+            Meter::Records(_) => {
+                sample.wall_ns = Some(finished - began);
+                self.windows.push(Window {
+                    role: Role::Timed,
+                    launching: began..settled,
+                    finished,
+                });
+            }
+            Meter::Events { start, end, .. } => {
+                sample.time_ns = Nanos(end.since(start)?.as_nanos().max(1) as u64);
+            }
+            Meter::Cycles(timer) => {
+                let reading = timer.stop().and_then(|()| timer.read())?;
+                sample.cycles =
+                    Some(reading.cycles.filter(|&cycles| cycles > 0).ok_or(Refusal::NoWork)?);
+                sample.time_ns = Nanos((reading.time.0 * 1e9).ceil() as u64);
+            }
+            Meter::Host => {
+                sample.time_ns = (finished - began).max(Nanos(1));
+                sample.wall_ns = Some(sample.time_ns);
+            }
+        }
+        self.taken.push((index, sample));
+        Ok(())
+    }
+
+    fn set_up(&mut self, subject: &mut Subject) -> Result<(), Error> {
+        if subject.has_set_up() {
+            self.window(Role::SetUp, || subject.run_set_up())
+        } else {
+            Ok(())
+        }
+    }
+
+    fn window(
+        &mut self,
+        role: Role,
+        launch: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let began = Time::now();
+        launch()?;
+        let launching = began..Time::now();
+        let finished = self.finish()?;
+        self.windows.push(Window { role, launching, finished });
+        Ok(())
+    }
+
+    /// When the device was idle again.
+    fn finish(&self) -> Result<Time, Error> {
+        self.place.finish()?;
+        if let (Meter::Records(watch), Place::OpenCl(_)) = (&self.meter, &self.place) {
+            watch.drain()?;
+        }
+        Ok(Time::now())
+    }
+
+    /// The samples since the last call.
+    pub fn collect(&mut self) -> Result<Batch, Error> {
+        let mut samples = std::mem::take(&mut self.taken);
+        let (usages, clock_hz) = self.usages_and_clock()?;
+        let mut graph_surpluses = Vec::new();
+        for ((_, sample), usage) in samples.iter_mut().zip(usages) {
+            (sample.time_ns, sample.span_ns) = (usage.busy, Some(usage.span));
+            (sample.operations, sample.clock_hz) = (Some(usage.operations), clock_hz);
+            let explained = sample.host_ns + usage.span + Nanos(usage.span.0 / 20) + LATENCY;
+            graph_surpluses.extend(
+                sample.wall_ns.filter(|_| usage.has_graph).map(|wall| (wall - explained).0 as f64),
+            );
+        }
+        // CUPTI reports one turn of a loop in a graph that was built while it was not tracing.
+        if graph_surpluses.len() > 2 && quantile(graph_surpluses, 0.0) > Some(0.0) {
+            let why = "The body's graph runs longer than its records show, as one with a loop can.";
+            self.meter = Meter::events(&self.place, why)?;
+            return Ok(Batch::StartAgain);
+        }
+        Ok(Batch::Samples(samples))
+    }
+
+    /// The SM clock now, if it can be measured.
+    pub fn clock_hz(&mut self) -> Result<Option<u64>, Error> {
+        Ok(self.usages_and_clock()?.1)
+    }
+
+    fn usages_and_clock(&mut self) -> Result<(Vec<Usage>, Option<u64>), Error> {
+        let spins_on = self.place.cuda("").ok().filter(|_| matches!(self.meter, Meter::Records(_)));
+        if let Some(context) = spins_on {
+            for cycles in CLOCK_SPINS {
+                self.window(Role::Timed, || spin(context, cycles))?;
+            }
+        }
+        let windows = std::mem::take(&mut self.windows);
+        let Meter::Records(watch) = &self.meter else { return Ok(Default::default()) };
+        let thread = rustix::thread::gettid().as_raw_nonzero().get() as u32;
+        let mut usages = attribute(&windows, &mut watch.take()?, watch.context, thread)?;
+        let clock_hz = spins_on.and_then(|_| {
+            let (long, short) = (usages.pop()?, usages.pop()?);
+            ((CLOCK_SPINS[1] - CLOCK_SPINS[0]) * 1_000_000_000)
+                .checked_div((long.busy - short.busy).0)
+        });
+        Ok((usages, clock_hz))
+    }
+}
+
+impl Meter {
+    fn events(place: &Place, why: &str) -> Result<Self, Error> {
+        let context = place.cuda("timing by events")?;
+        let notice = events_notice(why);
+        Ok(Self::Events { context, start: Event::new(context)?, end: Event::new(context)?, notice })
+    }
+}

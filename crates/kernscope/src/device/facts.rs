@@ -1,0 +1,114 @@
+//! Asks each API what is fixed about a device.
+
+use kernscope_analysis::bench::{Api, CounterSupport, DeviceFacts, Precision};
+use kernscope_vendor::cuda::{Attribute, Driver};
+use kernscope_vendor::opencl::{self, *};
+
+use crate::Error;
+
+/// Multiply-adds that one SM starts in a cycle, in the order of [`Precision::ALL`].
+const MULTIPLY_ADDS: [(u32, [u64; 6]); 8] = [
+    (700, [32, 64, 0, 0, 512, 0]),
+    (750, [2, 64, 0, 0, 512, 0]),
+    (800, [32, 64, 64, 512, 1024, 0]),
+    (860, [2, 128, 0, 256, 512, 0]),
+    (890, [2, 128, 0, 256, 512, 1024]),
+    (900, [64, 128, 128, 1024, 2048, 4096]),
+    (1000, [64, 128, 64, 2048, 4096, 8192]),
+    (1200, [2, 128, 0, 256, 512, 1024]),
+];
+
+pub fn cuda(ordinal: u32) -> Result<DeviceFacts, Error> {
+    let driver = Driver::started()?;
+    let device = driver.device(ordinal)?;
+    let number = |attribute| driver.attribute(&device, attribute).ok();
+    let known = |attribute| number(attribute).filter(|&value| value > 0);
+    let wide = |attribute| known(attribute).map(u64::from);
+    let hertz = |attribute| wide(attribute).map(|kilohertz| kilohertz * 1000);
+    let minor = driver.attribute(&device, Attribute::COMPUTE_CAPABILITY_MINOR)?;
+    let sm_version = 100 * device.compute_major + 10 * minor;
+    let (clock_hz, memory_clock_hz) =
+        (hertz(Attribute::CLOCK_RATE), hertz(Attribute::MEMORY_CLOCK_RATE));
+    // Memory moves data on both edges of its clock.
+    let bandwidth = memory_clock_hz
+        .zip(wide(Attribute::GLOBAL_MEMORY_BUS_WIDTH))
+        .map(|(hz, bits)| 2 * hz * bits / 8);
+    let sm_cycles =
+        clock_hz.zip(wide(Attribute::MULTIPROCESSOR_COUNT)).map_or(0, |(hz, sms)| hz * sms);
+    let widths = MULTIPLY_ADDS
+        .iter()
+        .filter(|(version, _)| *version == sm_version)
+        .flat_map(|(_, widths)| widths);
+    let peaks = Precision::ALL
+        .iter()
+        .zip(widths)
+        .map(|(&precision, width)| (precision, 2 * width * sm_cycles));
+    let release = std::fs::read_to_string("/sys/module/nvidia/version").unwrap_or_default();
+    Ok(DeviceFacts {
+        api: Some(Api::Cuda),
+        index: ordinal,
+        name: device.name.clone(),
+        is_gpu: true,
+        uuid: Some(device.uuid.clone()),
+        driver: match release.trim() {
+            "" => format!("CUDA {}", driver.version),
+            release => format!("{release} (CUDA {})", driver.version),
+        },
+        sm_version: Some(sm_version),
+        sm_count: known(Attribute::MULTIPROCESSOR_COUNT),
+        clock_hz,
+        max_blocks_per_sm: known(Attribute::MAX_BLOCKS_PER_MULTIPROCESSOR),
+        max_threads_per_sm: known(Attribute::MAX_THREADS_PER_MULTIPROCESSOR),
+        max_threads_per_block: known(Attribute::MAX_THREADS_PER_BLOCK),
+        registers_per_sm: known(Attribute::MAX_REGISTERS_PER_MULTIPROCESSOR),
+        registers_per_block: known(Attribute::MAX_REGISTERS_PER_BLOCK),
+        shared_bytes_per_sm: wide(Attribute::MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
+        shared_bytes_per_block: wide(Attribute::MAX_SHARED_MEMORY_PER_BLOCK),
+        max_shared_bytes_per_block: wide(Attribute::MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+        memory_bytes: Some(device.memory_bytes),
+        memory_clock_hz,
+        memory_bus_bits: known(Attribute::GLOBAL_MEMORY_BUS_WIDTH),
+        peak_bytes_per_second: bandwidth,
+        l2_bytes: wide(Attribute::L2_CACHE_SIZE),
+        ecc: number(Attribute::ECC_ENABLED).map(|enabled| enabled != 0),
+        counters: Some(counter_support(sm_version)),
+        peak_flops: peaks.filter(|&(_, peak)| peak > 0).collect(),
+    })
+}
+
+fn counter_support(sm_version: u32) -> CounterSupport {
+    let is_restricted = || {
+        let parameters = std::fs::read_to_string("/proc/driver/nvidia/params").unwrap_or_default();
+        parameters.contains("RmProfilingAdminOnly: 1")
+    };
+    match sm_version {
+        ..700 => CounterSupport::Unsupported,
+        _ if !rustix::process::geteuid().is_root() && is_restricted() => {
+            CounterSupport::NotPermitted
+        }
+        _ => CounterSupport::Supported,
+    }
+}
+
+pub fn opencl(device: opencl::Device) -> DeviceFacts {
+    let wide = |parameter| device.number(parameter).filter(|&value| value > 0);
+    let known = |parameter| wide(parameter).and_then(|value| value.try_into().ok());
+    let text = |parameter| device.text(parameter).unwrap_or_default();
+    let all = opencl::Device::all().unwrap_or_default();
+    DeviceFacts {
+        api: Some(Api::OpenCl),
+        index: all.iter().position(|other| other.id == device.id).unwrap_or(0) as u32,
+        name: text(CL_DEVICE_NAME),
+        is_gpu: device.is_gpu(),
+        uuid: device.uuid(),
+        driver: text(CL_DRIVER_VERSION),
+        sm_count: known(CL_DEVICE_MAX_COMPUTE_UNITS),
+        clock_hz: wide(CL_DEVICE_MAX_CLOCK_FREQUENCY).map(|megahertz| megahertz * 1_000_000),
+        max_threads_per_block: known(CL_DEVICE_MAX_WORK_GROUP_SIZE),
+        shared_bytes_per_block: wide(CL_DEVICE_LOCAL_MEM_SIZE),
+        memory_bytes: wide(CL_DEVICE_GLOBAL_MEM_SIZE),
+        l2_bytes: wide(CL_DEVICE_GLOBAL_MEM_CACHE_SIZE),
+        ecc: device.number(CL_DEVICE_ERROR_CORRECTION_SUPPORT).map(|supported| supported != 0),
+        ..DeviceFacts::default()
+    }
+}

@@ -1,0 +1,140 @@
+//! Devices: what is fixed about them, their state now, and their settings.
+
+mod facts;
+mod settings;
+mod undo;
+
+use std::ffi::c_void;
+
+use kernscope_analysis::bench::{Api, DeviceFacts};
+use kernscope_vendor::nvml::{Clock, Gpu, Reason};
+use kernscope_vendor::{cuda, opencl};
+use serde::Serialize;
+pub use settings::ClockLock;
+pub use undo::Setting;
+
+use crate::Error;
+
+#[derive(Clone)]
+pub struct Device {
+    pub facts: DeviceFacts,
+    opencl: Option<opencl::Device>,
+}
+
+/// An NVIDIA GPU's state at one moment. What its driver does not tell is absent.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Status {
+    pub clock_hz: Option<u64>,
+    pub memory_clock_hz: Option<u64>,
+    pub power_watts: Option<f64>,
+    pub power_limit_watts: Option<f64>,
+    /// By all processes.
+    pub memory_used_bytes: Option<u64>,
+    pub memory_free_bytes: Option<u64>,
+    pub persistence: Option<bool>,
+    /// Why its clocks are below their maximum.
+    pub throttle_reasons: Option<Vec<&'static str>>,
+}
+
+const REASONS: [(Reason, &str); 9] = [
+    (Reason::GpuIdle, "idle"),
+    (Reason::ApplicationsClocksSetting, "clock-setting"),
+    (Reason::SwPowerCap, "power-cap"),
+    (Reason::HwSlowdown, "hardware-slowdown"),
+    (Reason::SyncBoost, "sync-boost"),
+    (Reason::SwThermalSlowdown, "thermal"),
+    (Reason::HwThermalSlowdown, "hardware-thermal"),
+    (Reason::HwPowerBrakeSlowdown, "power-brake"),
+    (Reason::DisplayClockSetting, "display"),
+];
+
+impl Device {
+    /// CUDA's devices, then OpenCL's. An API that is not installed has none.
+    pub fn all() -> Vec<Self> {
+        Api::ALL.iter().flat_map(|&api| Self::of(api).unwrap_or_default()).collect()
+    }
+
+    /// It creates no context.
+    pub fn of(api: Api) -> Result<Vec<Self>, Error> {
+        match api {
+            Api::Cuda => (0..cuda::Driver::started()?.device_count()?).map(Self::cuda).collect(),
+            Api::OpenCl => Ok(opencl::Device::all()?.into_iter().map(Self::of_opencl).collect()),
+        }
+    }
+
+    /// `ordinal` counts the devices that `CUDA_VISIBLE_DEVICES` leaves.
+    pub fn cuda(ordinal: u32) -> Result<Self, Error> {
+        Ok(Self { facts: facts::cuda(ordinal)?, opencl: None })
+    }
+
+    pub(crate) fn of_opencl(device: opencl::Device) -> Self {
+        Self { facts: facts::opencl(device), opencl: Some(device) }
+    }
+
+    /// The device of this thread's CUDA context.
+    pub fn active() -> Option<Self> {
+        Self::cuda(cuda::Context::current()?.device).ok()
+    }
+
+    pub fn is_active(&self) -> bool {
+        let is_its = |context: cuda::Context| context.device == self.facts.index;
+        self.opencl.is_none() && cuda::Context::current().is_some_and(is_its)
+    }
+
+    /// Makes its primary context current on this thread, as `cudaSetDevice` does.
+    pub fn set_active(&self) -> Result<(), Error> {
+        Ok(self.primary()?.make_current()?)
+    }
+
+    /// Its primary `CUcontext`, which is created if need be.
+    pub fn context(&self) -> Result<*mut c_void, Error> {
+        Ok(self.primary()?.handle())
+    }
+
+    /// Its `cl_device_id`.
+    pub fn opencl_id(&self) -> Option<*mut c_void> {
+        self.opencl.map(|device| device.id)
+    }
+
+    /// The virtual architecture that a kernel was compiled for: 900 for compute_90.
+    ///
+    /// # Safety
+    /// `function` must be a `CUfunction` of this device's primary context.
+    pub unsafe fn ptx_version(&self, function: *mut c_void) -> Result<u32, Error> {
+        // SAFETY: the caller vouches for the function.
+        Ok(10
+            * unsafe {
+                self.primary()?.attribute_of(function, cuda::FunctionAttribute::PTX_VERSION)?
+            })
+    }
+
+    fn primary(&self) -> Result<cuda::Context, Error> {
+        match self.opencl {
+            None => Ok(cuda::Context::primary(self.facts.index)?),
+            Some(_) => Err(Error::Unavailable(format!("{} is an OpenCL device", self.facts.name))),
+        }
+    }
+
+    fn managed(&self) -> Result<Gpu, kernscope_vendor::Error> {
+        Gpu::with_uuid(self.facts.uuid.as_deref().unwrap_or_default())
+    }
+
+    pub fn status(&self) -> Status {
+        let Ok(gpu) = self.managed() else { return Status::default() };
+        let hertz = |clock| gpu.megahertz(clock).ok().map(|mhz| u64::from(mhz) * 1_000_000);
+        let (watts, memory) = (|milliwatts| f64::from(milliwatts) / 1e3, gpu.memory().ok());
+        let named = |bits: u64| {
+            REASONS.iter().filter(|(bit, _)| bits & bit.0 != 0).map(|(_, name)| *name).collect()
+        };
+        Status {
+            clock_hz: hertz(Clock::SM),
+            memory_clock_hz: hertz(Clock::MEM),
+            power_watts: gpu.milliwatts().ok().map(watts),
+            power_limit_watts: gpu.most_milliwatts().ok().map(watts),
+            memory_used_bytes: memory.as_ref().map(|memory| memory.used),
+            memory_free_bytes: memory.map(|memory| memory.free),
+            persistence: gpu.is_persistent().ok(),
+            throttle_reasons: gpu.reasons().map(named),
+        }
+    }
+}

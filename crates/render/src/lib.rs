@@ -1,0 +1,9 @@
+//! Tables for terminals, Markdown and CSV, in which users' text stays text.
+
+#![forbid(unsafe_code)]
+
+pub mod bench;
+pub mod csv;
+mod page;
+
+pub use page::{Column, Page, figure, words};

@@ -1,0 +1,35 @@
+"""Timers, device facts and benchmarks for CUDA and OpenCL.
+
+Times come from the device's own record of each kernel, and are in seconds. It works with PyTorch,
+Triton, CuPy, JAX and pyopencl, and needs none of them.
+
+>>> kernscope.bench(lambda: a @ b).median
+>>> kernscope.compare(old, new).verdict
+"""
+
+from ._bench import Comparison, Measurement, Options, Subject, bench, compare, do_bench, save
+from ._devices import Device, Status, devices
+from ._native import VERSION, Error
+from ._suite import Skip, Suite, pow2
+from ._timer import KernelTimer, Reading
+
+__version__ = VERSION
+__all__ = [
+    "Comparison",
+    "Device",
+    "Error",
+    "KernelTimer",
+    "Measurement",
+    "Options",
+    "Reading",
+    "Skip",
+    "Status",
+    "Subject",
+    "Suite",
+    "bench",
+    "compare",
+    "devices",
+    "do_bench",
+    "pow2",
+    "save",
+]
