@@ -192,7 +192,7 @@ def do_bench(
 ) -> Any:
     """triton.testing.do_bench, with its arguments and its results in milliseconds.
 
-    `warmup + rep` is only a limit: it stops as soon as the time is known.
+    `warmup + rep` is only a limit: it stops as soon as the time is known to 1%.
     """
     if return_mode not in get_args(ReturnMode):
         raise ValueError(f"return_mode must be one of {', '.join(get_args(ReturnMode))}")
@@ -203,7 +203,7 @@ def do_bench(
             tensor.grad = None
 
     subject = Subject(fn, setup=clear_gradients if tensors else None)
-    measured = bench(subject, timeout=(warmup + rep) / 1e3)
+    measured = bench(subject, timeout=(warmup + rep) / 1e3, max_noise=0.01)
     if "events" in measured.flags:
         warnings.warn(measured.flags["events"], RuntimeWarning, stacklevel=2)
     if quantiles is not None:

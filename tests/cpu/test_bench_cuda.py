@@ -69,7 +69,7 @@ def test_a_run_has_the_benchmarks_kernels_and_only_cold_samples_flush(program, p
         calls = []
         cold = bench(lambda: calls.append(launch())).to_dict()
         bench(lambda: calls.append(launch()), cache="warm")
-        print(len(calls), len(cold["samples"]) + cold["warm_up"])
+        print(len(calls), 1 + len(cold["samples"]) + cold["warm_up"])
     """)
     run = profile(*command, env=environment)
     calls, flushes = map(int, run.stdout.split())

@@ -281,3 +281,8 @@ def test_a_cache_path_that_cannot_be_preloaded_is_avoided(cuda, tmp_path):
     )
     run.assert_exactly({"tick": 1})
     assert "cannot be preloaded" not in run.summary
+
+
+def test_a_program_under_valgrind(scripted, profile):
+    command, environment = scripted('gpu.kernel("k", 0, 100)')
+    profile("valgrind", "-q", "--tool=none", *command, env=environment).assert_exactly({"k": 1})

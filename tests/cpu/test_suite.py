@@ -146,7 +146,7 @@ def test_diff_verdicts_and_statuses(saved):
     assert diff(saved("a", SCALE=0.5)) == (0, {"faster"})
     assert diff(saved("a", SCALE=1.1)) == (3, {"slower"})
     assert diff(saved("a", SCALE=1.1), "--threshold", "20%") == (0, set())
-    assert diff(saved("a", SCALE=1.03)) == (4, {"inconclusive"})
+    assert diff(saved("a", SCALE=1.045)) == (4, {"inconclusive"})
     assert diff(saved("a", TROUBLE="1 / 0", status=1)) == (5, {"missing"})
     assert diff(saved("a", "-a", "N=[16,32,50]")) == (0, {"added"})
 

@@ -33,6 +33,10 @@ def test_frameworks(framework):
     assert "samples" in output(*TIMED, f"with_{framework}", needs=framework)
 
 
+def test_beside_proton():
+    assert "CUDA events" in output(*TIMED, "with_proton", needs="triton")
+
+
 def test_the_python_examples():
     tuned = output(sys.executable, ROOT / "examples/python/autotune.py", needs="triton")
     assert re.search(r"^kernscope: .* for 8 configurations", tuned, re.MULTILINE)
@@ -45,7 +49,7 @@ def test_the_rust_examples(tmp_path):
     eager, graph = (case["measurements"][0]["summary"] for case in cases[4:6])
     assert eager["operations"] == graph["operations"] == 4 and graph["span"] < eager["span"]
     env = {"OCL_ICD_FILENAMES": "libnvidia-opencl.so.1"}
-    assert "on NVIDIA" in output(BUNDLE / "examples/opencl", "-d", "0", env=env)
+    assert "on NVIDIA" in output(BUNDLE / "examples/opencl", "-d0", "--timeout=0.1", env=env)
 
 
 def test_the_cmake_example(tmp_path):

@@ -133,6 +133,20 @@ def with_torch():
     assert theirs and 10 < theirs[0].device_time < 200
 
 
+def with_proton():
+    import tempfile
+
+    import triton.profiler as proton
+    from kernels import spin
+
+    with tempfile.TemporaryDirectory() as folder:
+        proton.start(f"{folder}/profile")
+        found = bench(spin())
+        proton.finalize()
+    print(found)
+    assert found.source == "events" and 10e-6 < found.median < 20e-6
+
+
 def with_jax():
     import jax
 

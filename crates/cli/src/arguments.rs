@@ -189,7 +189,7 @@ pub struct Diff {
     /// How much times may differ and be the same
     #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = percentage)]
     pub threshold: f64,
-    /// The standard deviation to expect between processes [default: 1 on a GPU, else 5]
+    /// The standard deviation to expect between processes [default: 0.5 on a GPU, else 5]
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     pub process_noise: Option<f64>,
     #[arg(long, value_enum, default_value_t)]

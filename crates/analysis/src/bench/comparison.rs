@@ -38,16 +38,16 @@ impl Ratio {
         // A clock of 32 ns ticks gives many pairs the same difference, which hides their spread.
         let tick = 32e-9 / Sorted::new(first.iter().copied())?.median();
         estimate.variance += tick.powi(2) / 2.0 / first.len() as f64;
-        Some(Self::of_log(estimate, RISK_OF_ONE_LOOK, threshold))
+        Some(Self::of_log(estimate, RISK_OF_ONE_LOOK, RISK_OF_ONE_LOOK, threshold))
     }
 
     /// A change must be both certain and, by its estimate, larger than `threshold`.
-    pub(super) fn of_log(log: Estimate, risk: f64, threshold: f64) -> Self {
+    pub(super) fn of_log(log: Estimate, risk: f64, risk_of_same: f64, threshold: f64) -> Self {
         let (margin, threshold) = (log.margin(risk), threshold.ln_1p());
         let verdict = match log.value {
             value if value > margin.max(threshold) => Verdict::Slower,
             value if -value > margin.max(threshold) => Verdict::Faster,
-            value if value.abs() + margin <= threshold => Verdict::Same,
+            value if value.abs() + log.margin(risk_of_same) <= threshold => Verdict::Same,
             _ => Verdict::Inconclusive,
         };
         let [value, low, high] = [0.0, -margin, margin].map(|shift| (log.value + shift).exp());

@@ -16,11 +16,16 @@ use super::words;
 
 /// Of any false "faster" or "slower" in a whole diff.
 const RISK: f64 = 0.05;
-/// The standard deviation between processes that is assumed, as a fraction and in seconds.
-const DEVICE_NOISE: (f64, f64) = (0.01, 32e-9);
+/// That of "same" is one-sided, and needs no correction: a false one takes a case that has changed.
+const RISK_OF_SAME: f64 = 2.0 * RISK;
+/// The standard deviation between processes that is assumed: a fraction, and seconds for each
+/// kernel. An H200 shows up to 0.3% and 44 ns.
+const DEVICE_NOISE: (f64, f64) = (0.005, 45e-9);
 const HOST_NOISE: (f64, f64) = (0.05, 500e-9);
-/// A change of fewer seconds than this counts as none, however short the kernel.
-const LEAST_CHANGE: f64 = 250e-9;
+/// The least that is assumed of a median with too few samples for an interval.
+const UNKNOWN_NOISE: f64 = 0.05;
+/// A change of fewer seconds than this for each kernel counts as none.
+const LEAST_CHANGE: f64 = 200e-9;
 
 #[derive(Clone, Copy)]
 pub struct DiffOptions {
@@ -120,9 +125,12 @@ fn row(Matched { case, device, sides }: Matched, risk: f64, options: DiffOptions
     let is_comparable = sides.iter().flatten().all(|other| other.source == first.source);
     let [before, after] = sides.each_ref().map(|side| log_time(side, options));
     let ratio = before.zip(after).filter(|_| is_comparable).map(|(before, after)| {
-        let is_on_device = first.source != Source::Host;
-        let least = if is_on_device { LEAST_CHANGE / before.value.exp() } else { 0.0 };
-        Ratio::of_log(after.minus(before), risk, options.threshold.max(least))
+        let least = if is_on_gpu(first) {
+            LEAST_CHANGE * operations(first) / before.value.exp()
+        } else {
+            0.0
+        };
+        Ratio::of_log(after.minus(before), risk, RISK_OF_SAME, options.threshold.max(least))
     });
     let outcome = match (before, after, ratio.map(|ratio| ratio.verdict)) {
         (None, ..) => Outcome::Added,
@@ -146,6 +154,16 @@ fn row(Matched { case, device, sides }: Matched, risk: f64, options: DiffOptions
     }
 }
 
+/// A CPU's OpenCL device is as noisy as the host.
+fn is_on_gpu(measurement: &Measurement) -> bool {
+    measurement.source != Source::Host
+        && measurement.device.as_ref().is_some_and(|device| device.is_gpu)
+}
+
+fn operations(measurement: &Measurement) -> f64 {
+    measurement.samples[0].operations.unwrap_or(1).into()
+}
+
 /// The logarithm of a case's time over all processes.
 fn log_time(processes: &[&Measurement], options: DiffOptions) -> Option<Estimate> {
     /// The assumed variation weighs as much as this many processes, unless more is seen.
@@ -154,14 +172,14 @@ fn log_time(processes: &[&Measurement], options: DiffOptions) -> Option<Estimate
     let logs: Vec<_> = processes.iter().map(|one| one.median().0.ln()).collect();
     let sampling = |one: &&Measurement| {
         let sorted = one.sorted();
-        let (low, high) =
-            sorted.median_interval().unwrap_or((sorted.quantile(0.0), sorted.quantile(1.0)));
-        ((high / low).ln() / (2.0 * 1.96)).powi(2)
+        let deviation = match sorted.median_interval() {
+            Some((low, high)) => (high / low).ln() / (2.0 * 1.96),
+            None => ((sorted.quantile(1.0) / sorted.quantile(0.0)).ln() / 2.0).max(UNKNOWN_NOISE),
+        };
+        deviation.powi(2)
     };
-    // A CPU's OpenCL device is as noisy as the host.
-    let is_gpu = first.device.as_ref().is_some_and(|device| device.is_gpu);
-    let (share, seconds) =
-        if is_gpu && first.source != Source::Host { DEVICE_NOISE } else { HOST_NOISE };
+    let (share, seconds) = if is_on_gpu(first) { DEVICE_NOISE } else { HOST_NOISE };
+    let seconds = seconds * operations(first);
     let between = options.process_noise.unwrap_or(share.hypot(seconds / mean(&logs).exp()));
     let assumed = between.powi(2) + mean(&processes.iter().map(sampling).collect::<Vec<_>>());
     let count = logs.len() as f64;
@@ -259,8 +277,8 @@ mod tests {
     }
 
     #[test]
-    fn variation_between_processes_is_no_change_and_a_tenth_is_one() {
-        let (found, false_alarms) = changes(1, 0.01, 1.1);
+    fn variation_between_processes_is_no_change_and_a_twentieth_is_one() {
+        let (found, false_alarms) = changes(1, 0.005, 1.05);
         assert!(found >= 98 && false_alarms <= 9, "{found} {false_alarms}");
     }
 

@@ -55,6 +55,13 @@ impl Sampler {
         cache: Cache,
     ) -> Result<Self, Error> {
         let evictor = if cache == Cache::Cold { Evictor::new(place, facts)? } else { None };
+        // The driver compiles our kernels at their first launch, which must not use up the time limit.
+        if let Some(evictor) = &evictor {
+            evictor.launch()?;
+        } else if let Place::Cuda(context) = place {
+            spin(*context, 0)?;
+        }
+        place.finish()?;
         let meter = match timing {
             Timing::HostDuration => Meter::Host,
             Timing::KernelCycles => Meter::Cycles(KernelTimer::at(timing, place.clone())?),

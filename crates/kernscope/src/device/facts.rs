@@ -1,10 +1,14 @@
 //! Asks each API what is fixed about a device.
 
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::sync::Mutex;
+
 use kernscope_analysis::bench::{Api, CounterSupport, DeviceFacts, Precision};
 use kernscope_vendor::cuda::{Attribute, Driver};
 use kernscope_vendor::opencl::{self, *};
 
 use crate::Error;
+use crate::watch::lock;
 
 /// Multiply-adds that one SM starts in a cycle, in the order of [`Precision::ALL`].
 const MULTIPLY_ADDS: [(u32, [u64; 6]); 8] = [
@@ -18,7 +22,16 @@ const MULTIPLY_ADDS: [(u32, [u64; 6]); 8] = [
     (1200, [2, 128, 0, 256, 512, 1024]),
 ];
 
+/// They are kept, since asking for the clocks takes the driver two milliseconds.
 pub fn cuda(ordinal: u32) -> Result<DeviceFacts, Error> {
+    static KNOWN: Mutex<BTreeMap<u32, DeviceFacts>> = Mutex::new(BTreeMap::new());
+    Ok(match lock(&KNOWN).entry(ordinal) {
+        Entry::Occupied(known) => known.get().clone(),
+        Entry::Vacant(place) => place.insert(ask_cuda(ordinal)?).clone(),
+    })
+}
+
+fn ask_cuda(ordinal: u32) -> Result<DeviceFacts, Error> {
     let driver = Driver::started()?;
     let device = driver.device(ordinal)?;
     let number = |attribute| driver.attribute(&device, attribute).ok();
