@@ -139,10 +139,13 @@ def with_proton():
     import triton.profiler as proton
     from kernels import spin
 
+    assert bench(spin()).source == "records"
     with tempfile.TemporaryDirectory() as folder:
         proton.start(f"{folder}/profile")
         found = bench(spin())
         proton.finalize()
+        with open(f"{folder}/profile.hatchet") as profile:
+            assert "kernscope_empty_cache" in profile.read()
     print(found)
     assert found.source == "events" and 10e-6 < found.median < 20e-6
 
