@@ -111,26 +111,36 @@ impl Pass<'_, '_> {
         let mut merge = Merge::<Work>::new(self.run, processes, self.window.clone());
         while let Some((process, works)) = merge.next_events() {
             let calls = &mut all_calls[processes.partition_point(|&other| other < process)];
-            let (ops, of_queue) =
-                (&self.run.processes[process].definitions.ops, &self.devices.of_queue[process]);
-            for work in works {
-                let (op, device) = (&ops[work.op.index()], of_queue[work.queue.index()]);
-                if !self.window.contains(&work.start)
-                    || self.only_device.is_some_and(|only| only != device)
-                {
-                    continue;
-                }
-                self.timelines[device].add(process, work, op.kind, op.pageable, calls);
-                match op.kind {
-                    OpKind::Kernel => self.kernels.add(process, work),
-                    _ => self.transfers.add(op, work),
-                }
-            }
+            self.add_work(process, works, calls);
         }
         self.reading.unreadable_work += merge.unreadable();
         for (calls, &process) in all_calls.into_iter().zip(processes) {
             self.reading.unreadable_others +=
                 calls.finish(self.run, process, &mut self.call_totals);
+        }
+    }
+
+    /// Apart from its caller, so that the compiler keeps its values in registers.
+    #[inline(never)]
+    fn add_work(&mut self, process: usize, works: &[Work], calls: &mut Calls) {
+        let (ops, of_queue) =
+            (&self.run.processes[process].definitions.ops[..], &self.devices.of_queue[process][..]);
+        let from = works.partition_point(|work| work.start < self.window.start);
+        let to = works.partition_point(|work| work.start < self.window.end).max(from);
+        for on_one_queue in works[from..to].chunk_by(|a, b| a.queue == b.queue) {
+            let device = of_queue[on_one_queue[0].queue.index()];
+            if self.only_device.is_some_and(|only| only != device) {
+                continue;
+            }
+            let timeline = &mut self.timelines[device];
+            for work in on_one_queue {
+                let op = &ops[work.op.index()];
+                timeline.add(process, work, op.kind, op.pageable, calls);
+                match op.kind {
+                    OpKind::Kernel => self.kernels.add(process, work),
+                    _ => self.transfers.add(op, work),
+                }
+            }
         }
     }
 

@@ -26,7 +26,8 @@ struct Listing {
 
 pub fn show(arguments: &arguments::Devices) -> Result<()> {
     let mut listing = Listing::default();
-    for (api, name) in [(Api::Cuda, "CUDA"), (Api::OpenCl, "OpenCL")] {
+    for &api in Api::ALL {
+        let name = api.title();
         let row = |device: Device| Row { status: device.status(), facts: device.facts };
         match Device::of(api) {
             Ok(devices) if devices.is_empty() => listing.notices.push(format!("No {name} device.")),

@@ -6,7 +6,7 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::catalog::MAX_NAME_BYTES;
-use crate::columns::{Coding, Decoder, Encoder, Row};
+use crate::columns::{BLOCK_ROWS, Coding, Decoder, Encoder, Row};
 use crate::notes::Note;
 use crate::records::Event;
 use crate::time::Time;
@@ -165,7 +165,9 @@ impl Encoder {
 impl Decoder {
     pub fn names(&mut self, mut payload: &[u8], count: usize) -> Option<Vec<Arc<[u8]>>> {
         let mut lengths = vec![0u32; count];
-        self.column(Coding::Plain, &mut payload, lengths.iter_mut())?;
+        self.begin(count);
+        let mut column = self.unpack(Coding::Plain, &mut payload)?;
+        lengths.chunks_mut(BLOCK_ROWS).for_each(|block| self.fill(&mut column, block.iter_mut()));
         let total: usize = lengths.iter().map(|&length| length as usize).sum();
         if total > NAMES_PER_CHUNK_BYTES {
             return None;

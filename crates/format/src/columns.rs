@@ -63,11 +63,15 @@ macro_rules! row {
                 input: &mut &[u8],
                 decoder: &mut $crate::columns::Decoder,
             ) -> Option<()> {
-                $(decoder.column(
-                    $crate::columns::Coding::$coding,
-                    input,
-                    rows.iter_mut().map(|row| &mut row.$field$([$index])?),
-                )?;)*
+                decoder.begin(rows.len());
+                let mut columns = [$(decoder.unpack($crate::columns::Coding::$coding, input)?),*];
+                for block in rows.chunks_mut($crate::columns::BLOCK_ROWS) {
+                    let mut columns = columns.iter_mut();
+                    $(decoder.fill(
+                        columns.next()?,
+                        block.iter_mut().map(|row| &mut row.$field$([$index])?),
+                    );)*
+                }
                 Some(())
             }
         }
@@ -149,63 +153,113 @@ impl Encoder {
     }
 }
 
+/// Rows are filled so many at a time, which stay in the fastest cache from column to column.
+pub const BLOCK_ROWS: usize = 256;
+
 #[derive(Default)]
 pub struct Decoder {
     decompressor: zstd::bulk::Decompressor<'static>,
-    values: Vec<u64>,
-    plane: Vec<u8>,
+    /// The chunk's byte planes, one after another, up to `used`.
+    planes: Vec<u8>,
+    used: usize,
+    rows: usize,
+}
+
+/// An unpacked column, and how far it has been read.
+pub struct Column {
+    coding: Coding,
+    first: u64,
+    last: u64,
+    width: usize,
+    /// The next row's place in its lowest plane.
+    at: usize,
 }
 
 impl Decoder {
-    #[inline]
-    pub fn column<'a, F: Field + 'a>(
-        &mut self,
-        coding: Coding,
-        input: &mut &[u8],
-        fields: impl ExactSizeIterator<Item = &'a mut F>,
-    ) -> Option<()> {
-        let first = u64::from_le_bytes(take(input)?);
-        let [width] = take(input)?;
-        if width == 0 {
-            fields.for_each(|field| *field = F::from_bits(first));
-            return Some(());
-        }
-        self.planes(input, width, fields.len())?;
-        let mut last = first;
-        for (field, &value) in fields.zip(&self.values) {
-            last = match coding {
-                Coding::Plain => value ^ first,
-                Coding::Delta => last.wrapping_add((value >> 1) ^ (value & 1).wrapping_neg()),
-            };
-            *field = F::from_bits(last);
-        }
-        Some(())
+    /// Starts on a chunk of so many rows.
+    pub fn begin(&mut self, rows: usize) {
+        (self.used, self.rows) = (0, rows);
     }
 
-    fn planes(&mut self, input: &mut &[u8], width: u8, rows: usize) -> Option<()> {
-        let mut values = std::mem::take(&mut self.values);
-        values.clear();
-        values.resize(rows, 0);
-        for byte in 0..u32::from(width.min(8)) {
-            for (value, &bits) in values.iter_mut().zip(self.block(input, rows)?) {
-                *value |= u64::from(bits) << (8 * byte);
+    pub fn unpack(&mut self, coding: Coding, input: &mut &[u8]) -> Option<Column> {
+        let (first, [width]) = (u64::from_le_bytes(take(input)?), take(input)?);
+        let column =
+            Column { coding, first, last: first, width: width.min(8).into(), at: self.used };
+        for _ in 0..column.width {
+            self.block(input, self.rows)?;
+        }
+        Some(column)
+    }
+
+    /// Reads the column's next values, of which there are [`BLOCK_ROWS`] at most.
+    #[inline(always)]
+    pub fn fill<'a, F: Field + 'a>(
+        &self,
+        column: &mut Column,
+        fields: impl ExactSizeIterator<Item = &'a mut F>,
+    ) {
+        let (count, at) = (fields.len(), column.at);
+        column.at += count;
+        let plane = |byte: usize| self.planes[at + byte * self.rows..][..count].iter().copied();
+        match column.width {
+            0 => fields.for_each(|field| *field = F::from_bits(column.first)),
+            1 => column.store(plane(0).map(u64::from), fields),
+            2 => column.store(
+                plane(0).zip(plane(1)).map(|(a, b)| u16::from_le_bytes([a, b]).into()),
+                fields,
+            ),
+            3 => {
+                let bytes = plane(0).zip(plane(1)).zip(plane(2));
+                column
+                    .store(bytes.map(|((a, b), c)| u32::from_le_bytes([a, b, c, 0]).into()), fields)
+            }
+            width => {
+                let mut values = [0; BLOCK_ROWS];
+                for byte in 0..width {
+                    values
+                        .iter_mut()
+                        .zip(plane(byte))
+                        .for_each(|(value, bits)| *value |= u64::from(bits) << (8 * byte));
+                }
+                column.store(values.iter().copied(), fields)
             }
         }
-        self.values = values;
-        Some(())
     }
 
-    /// Reads what [`Encoder::block`] wrote for `size` bytes.
-    pub fn block<'a, 'i: 'a>(&'a mut self, input: &mut &'i [u8], size: usize) -> Option<&'a [u8]> {
+    /// Reads what [`Encoder::block`] wrote for `size` bytes, and keeps it until the next chunk.
+    pub fn block(&mut self, input: &mut &[u8], size: usize) -> Option<&[u8]> {
         let stored_size = u32::from_le_bytes(take(input)?) as usize;
         let stored = input.split_off(..stored_size)?;
+        self.used += size;
+        self.planes.resize(self.planes.len().max(self.used), 0);
+        let block = &mut self.planes[self.used - size..self.used];
         if stored_size == size {
-            return Some(stored);
+            block.copy_from_slice(stored);
+        } else if self.decompressor.decompress_to_buffer(stored, block).ok()? != size {
+            return None;
         }
-        self.plane.clear();
-        self.plane.reserve(size);
-        let unpacked = self.decompressor.decompress_to_buffer(stored, &mut self.plane).ok()?;
-        (unpacked == size).then_some(&self.plane)
+        Some(block)
+    }
+}
+
+impl Column {
+    #[inline(always)]
+    fn store<'a, F: Field + 'a>(
+        &mut self,
+        values: impl Iterator<Item = u64>,
+        fields: impl Iterator<Item = &'a mut F>,
+    ) {
+        let (first, mut last) = (self.first, self.last);
+        match self.coding {
+            Coding::Plain => {
+                fields.zip(values).for_each(|(field, value)| *field = F::from_bits(value ^ first))
+            }
+            Coding::Delta => fields.zip(values).for_each(|(field, value)| {
+                last = last.wrapping_add((value >> 1) ^ (value & 1).wrapping_neg());
+                *field = F::from_bits(last);
+            }),
+        }
+        self.last = last;
     }
 }
 

@@ -87,7 +87,12 @@ impl<'run, E: Event> Merge<'run, E> {
             unreachable!("the loop ends on decoded rows");
         };
         let first = *next;
-        *next += 1 + rows[first + 1..].iter().take_while(|row| row.start() <= limit).count();
+        *next = match rows[rows.len() - 1].start() <= limit {
+            true => rows.len(),
+            false => {
+                first + 1 + rows[first + 1..].iter().take_while(|row| row.start() <= limit).count()
+            }
+        };
         match rows.get(*next) {
             Some(row) => self.queue.push(Reverse((row.start(), place))),
             None => self.vacant.push(place),

@@ -232,7 +232,7 @@ fn notices(sides: [&[Results]; 2]) -> Vec<String> {
 mod tests {
     use kernscope_format::Nanos;
 
-    use super::super::{CaseResult, DeviceFacts, Sample, noisy};
+    use super::super::{AxisValue, CaseResult, DeviceFacts, Sample, noisy};
     use super::*;
 
     const OPTIONS: DiffOptions = DiffOptions { threshold: 0.0, process_noise: None };
@@ -290,8 +290,10 @@ mod tests {
 
     #[test]
     fn results_come_back_whole_from_json() {
-        let (results, mut text) =
+        let (mut results, mut text) =
             (process(&mut fastrand::Rng::with_seed(1), 0.01, 1.0), Vec::new());
+        results.cases[0].axes =
+            [0.1, f64::INFINITY].map(|p| ("p".into(), AxisValue::Float(p))).into();
         results.write_json(&mut text).unwrap();
         assert_eq!(Results::from_json(str::from_utf8(&text).unwrap()).unwrap(), results);
     }

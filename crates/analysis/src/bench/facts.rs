@@ -13,6 +13,15 @@ words! {
     }
 }
 
+impl Api {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Cuda => "CUDA",
+            Self::OpenCl => "OpenCL",
+        }
+    }
+}
+
 words! {
     /// The arithmetic whose peak a count of operations is set against.
     Precision {

@@ -67,15 +67,20 @@ pub struct Sample {
     /// What the [`Timing`] measures. From records, it counts overlapping work once.
     pub time_ns: Nanos,
     /// From the start of its first work to the end of its last.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub span_ns: Option<Nanos>,
     /// Until the body returned.
     pub host_ns: Nanos,
     /// Until the device had finished too.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub wall_ns: Option<Nanos>,
     /// Kernels and transfers.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub operations: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub cycles: Option<u64>,
     /// The SMs' clock, as measured soon after.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub clock_hz: Option<u64>,
 }
 

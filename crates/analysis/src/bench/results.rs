@@ -50,9 +50,22 @@ pub enum AxisValue {
     Int(i64),
     /// Two to this power.
     Pow2(u32),
-    Float(f64),
+    Float(#[serde(with = "as_text")] f64),
     Text(String),
     Type(String),
+}
+
+/// JSON has no number for infinity.
+mod as_text {
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    pub fn serialize<S: Serializer>(value: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(value)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
 }
 
 impl AxisValue {

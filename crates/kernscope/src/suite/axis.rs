@@ -98,13 +98,7 @@ impl Override {
         let nth = |start: f64, step: f64, n| {
             format!("{:.12e}", start + step * n as f64).parse().unwrap_or(start)
         };
-        let value = |number: f64| {
-            number
-                .is_finite()
-                .then_some(AxisValue::Float(number))
-                .ok_or(format!("{number} is not finite"))
-        };
-        self.numbers(1.0, count, nth)?.into_iter().map(value).collect()
+        Ok(self.numbers(1.0, count, nth)?.into_iter().map(AxisValue::Float).collect())
     }
 
     fn numbers<T: std::str::FromStr + Copy>(
@@ -172,7 +166,7 @@ mod tests {
         ] {
             assert!(values(flag, AxisValue::Int(1)).is_err(), "{flag}");
         }
-        assert!(values("N=inf", AxisValue::Float(1.0)).is_err());
+        assert!(values("N=[1:inf]", AxisValue::Float(1.0)).is_err());
         assert!(values("N=f64", AxisValue::Type("f32".into())).unwrap_err().contains("f32"));
     }
 }

@@ -90,7 +90,7 @@ pub fn devices(api: Option<Api>, wanted: &str) -> Result<Vec<Option<Device>>, Er
     let all: Vec<_> = match api {
         Some(api) => {
             let none = |why: &dyn std::fmt::Display| {
-                Error::Unavailable(format!("there is no {api} device: {why}"))
+                Error::Unavailable(format!("there is no {} device: {why}", api.title()))
             };
             let all = Device::of(api).map_err(|error| none(&error))?;
             all.first().ok_or_else(|| none(&"the driver lists none"))?;
