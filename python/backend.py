@@ -20,6 +20,8 @@ from maturin import (  # noqa: F401
 )
 
 SCRIPTS = Path(__file__).parent / "data/scripts"
+# Every one of maturin's hooks wants it to exist.
+SCRIPTS.mkdir(parents=True, exist_ok=True)
 
 
 def _build_command(settings: dict[str, Any] | None) -> None:
@@ -28,7 +30,6 @@ def _build_command(settings: dict[str, Any] | None) -> None:
     build = ["cargo", "build", "-p", "kernscope-cli", "--profile", profile]
     messages = subprocess.check_output([*build, "--message-format", "json-render-diagnostics"])
     [command] = filter(None, (json.loads(line).get("executable") for line in messages.splitlines()))
-    SCRIPTS.mkdir(exist_ok=True)
     shutil.copy(command, SCRIPTS)
 
 

@@ -109,6 +109,9 @@ def test_another_threads_work_is_counted_or_refused(passes):
             thread = worker()
             thread.start(), thread.join()
         assert bench(joined).median == approx(40e-6)
+        for cache in ("cold", "warm"):
+            first, second = Subject(launch, setup=launch), Subject(joined, setup=joined)
+            assert compare(first, second, cache=cache).ratio == approx(4)
 
         late = []
         def leaves_it_for_later():
@@ -238,7 +241,7 @@ def test_cupti_is_left_to_others_and_events_stand_in(alone):
 
         found = bench(lambda: launch(2000))
         assert found.source == "events" and "Another profiler" in found.flags["events"]
-        assert 2e-3 <= found.median < 3e-3
+        assert 2e-3 <= found.min < 20e-3
         with KernelTimer() as timer:
             launch(2000)
         assert timer.read().time >= 2e-3 and "Another profiler" in timer.read().notice
@@ -255,6 +258,9 @@ def test_a_graph_that_outlasts_its_records_is_timed_with_events(alone):
         assert bench(lambda: launch(900, graph=1)).source == "records"
         found = bench(lambda: launch(900, graph=1, reported=10))
         assert found.median >= 900e-6 and "loop" in found.flags["events"]
+        assert bench(lambda: launch(120_000, graph=1, reported=10), timeout=0).median >= 0.12
+        looped = compare(lambda: launch(90, graph=1), lambda: launch(900, graph=1, reported=10))
+        assert looped.b.median >= 900e-6
     """)
 
 

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use kernscope_format::{Nanos, Observed, ObservedKind, Time};
 
 use crate::timeline::Union;
@@ -20,7 +20,8 @@ pub struct Window {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
-    SetUp,
+    /// Of the subject with this index.
+    SetUp(usize),
     Timed,
 }
 
@@ -70,15 +71,20 @@ pub fn attribute(
     let last_begun = |time| windows.partition_point(|w| w.launching.start <= time).checked_sub(1);
     let window_at = |time| last_begun(time).filter(|&at| windows[at].launching.contains(&time));
     let is_timed = |at: &usize| windows[*at].role == Role::Timed;
-    let first_set_up = windows.iter().position(|window| window.role == Role::SetUp);
 
     observed.sort_unstable_by_key(|record| record.start);
     let launches: HashMap<_, _> = (observed.iter())
         .filter(|record| record.kind == Launch)
         .map(|launch| (launch.correlation, (window_at(launch.start), launch.thread == thread)))
         .collect();
-    // Else a late thread could hide its work in the next sample's set-up.
-    let set_up_has_threads = launches.values().any(|&launch| launch == (first_set_up, false));
+    // Only a set-up that uses other threads from its first call on may do so. Else a late thread
+    // could hide its work in the next sample's.
+    let with_threads: HashSet<_> =
+        launches.values().filter_map(|&(at, is_ours)| at.filter(|_| !is_ours)).collect();
+    let may_have_threads = |at: usize| {
+        let first = windows.iter().position(|window| window.role == windows[at].role);
+        is_timed(&at) || first.is_some_and(|first| with_threads.contains(&first))
+    };
 
     let mut usages: Vec<_> =
         windows.iter().map(|_| (Usage::default(), Union::default(), Time::MAX)).collect();
@@ -95,7 +101,7 @@ pub fn attribute(
             }
             _ if record.context != context => None,
             (_, Some((None, false))) => return Err(Refusal::LateThread),
-            (_, Some((Some(at), false))) if !is_timed(&at) && !set_up_has_threads => {
+            (_, Some((Some(at), false))) if !may_have_threads(at) => {
                 return Err(Refusal::LateThread);
             }
             (_, Some((at, _))) => at,
@@ -140,7 +146,7 @@ mod tests {
 
     fn outcome(others: &[Observed]) -> Result<u64, Refusal> {
         let windows =
-            [window(Role::SetUp, 0), window(Role::Timed, 1000), window(Role::SetUp, 2000)];
+            [window(Role::SetUp(0), 0), window(Role::Timed, 1000), window(Role::SetUp(0), 2000)];
         let mut all = [&kernel(1, 1001, OURS, 1100..1130), others].concat();
         attribute(&windows, &mut all, OURS, OURS).map(|usages| usages[0].busy.0)
     }

@@ -4,8 +4,10 @@
 //! overlap the next one's cache flush, and a fault is seen at once. That reads the same as queueing
 //! many samples, and costs about 20 µs more for each.
 
+use std::collections::BTreeMap;
+
 use kernscope_analysis::bench::{
-    Cache, DeviceFacts, Refusal, Role, Sample, Source, Timing, Usage, Window, attribute, quantile,
+    Cache, DeviceFacts, Refusal, Role, Sample, Source, Timing, Usage, Window, attribute,
 };
 use kernscope_format::{Nanos, Observed, Time};
 use kernscope_vendor::cuda::{Context, Event};
@@ -20,7 +22,7 @@ use crate::{Error, KernelTimer};
 const CLOCK_SPINS: [u64; 2] = [2_000, 42_000];
 /// About 100 µs, in which the host queues the body behind the first event.
 const GATE_CYCLES: u64 = 200_000;
-/// A launch and a wait together leave less than this of a sample's wall time unexplained.
+/// A launch and a wait together add less than this to the time that the work takes.
 const LATENCY: Nanos = Nanos::from_micros(30);
 
 enum Meter {
@@ -35,8 +37,17 @@ pub struct Sampler {
     meter: Meter,
     evictor: Option<Evictor>,
     windows: Vec<Window>,
-    /// Each with the index of its subject.
-    taken: Vec<(usize, Sample)>,
+    taken: Vec<Taken>,
+    /// For each subject with a graph: whether its records have ever accounted for the wait.
+    is_explained: BTreeMap<usize, bool>,
+}
+
+struct Taken {
+    subject: usize,
+    sample: Sample,
+    /// For the device, after the body.
+    waited: Nanos,
+    is_rehearsal: bool,
 }
 
 /// What a batch gave.
@@ -74,7 +85,14 @@ impl Sampler {
                 )?,
             },
         };
-        Ok(Self { place: place.clone(), meter, evictor, windows: Vec::new(), taken: Vec::new() })
+        Ok(Self {
+            place: place.clone(),
+            meter,
+            evictor,
+            windows: Vec::new(),
+            taken: Vec::new(),
+            is_explained: BTreeMap::new(),
+        })
     }
 
     pub fn source(&self) -> (Source, Option<&str>) {
@@ -87,13 +105,16 @@ impl Sampler {
     }
 
     /// Calls the body and counts nothing.
-    pub fn rehearse(&mut self, subject: &mut Subject) -> Result<(), Error> {
-        self.set_up(subject)?;
-        self.window(Role::SetUp, || subject.run_body().and_then(|()| subject.run_settle()))
+    pub fn rehearse(&mut self, index: usize, subject: &mut Subject) -> Result<(), Error> {
+        self.take(index, subject)?;
+        self.taken.last_mut().into_iter().for_each(|last| last.is_rehearsal = true);
+        Ok(())
     }
 
     pub fn take(&mut self, index: usize, subject: &mut Subject) -> Result<(), Error> {
-        self.set_up(subject)?;
+        if subject.has_set_up() {
+            self.window(Role::SetUp(index), || subject.run_set_up())?;
+        }
         if let Some(evictor) = &self.evictor {
             evictor.launch()?;
             self.place.finish()?;
@@ -141,16 +162,13 @@ impl Sampler {
                 sample.wall_ns = Some(sample.time_ns);
             }
         }
-        self.taken.push((index, sample));
+        self.taken.push(Taken {
+            subject: index,
+            sample,
+            waited: finished - settled,
+            is_rehearsal: false,
+        });
         Ok(())
-    }
-
-    fn set_up(&mut self, subject: &mut Subject) -> Result<(), Error> {
-        if subject.has_set_up() {
-            self.window(Role::SetUp, || subject.run_set_up())
-        } else {
-            Ok(())
-        }
     }
 
     fn window(
@@ -177,24 +195,25 @@ impl Sampler {
 
     /// The samples since the last call.
     pub fn collect(&mut self) -> Result<Batch, Error> {
-        let mut samples = std::mem::take(&mut self.taken);
+        let mut taken = std::mem::take(&mut self.taken);
         let (usages, clock_hz) = self.usages_and_clock()?;
-        let mut graph_surpluses = Vec::new();
-        for ((_, sample), usage) in samples.iter_mut().zip(usages) {
+        for (Taken { subject, sample, waited, .. }, usage) in taken.iter_mut().zip(usages) {
             (sample.time_ns, sample.span_ns) = (usage.busy, Some(usage.span));
             (sample.operations, sample.clock_hz) = (Some(usage.operations), clock_hz);
-            let explained = sample.host_ns + usage.span + Nanos(usage.span.0 / 20) + LATENCY;
-            graph_surpluses.extend(
-                sample.wall_ns.filter(|_| usage.has_graph).map(|wall| (wall - explained).0 as f64),
-            );
+            if usage.has_graph {
+                let explained = usage.span + Nanos(usage.span.0 / 20) + LATENCY;
+                *self.is_explained.entry(*subject).or_default() |= *waited <= explained;
+            }
         }
         // CUPTI reports one turn of a loop in a graph that was built while it was not tracing.
-        if graph_surpluses.len() > 2 && quantile(graph_surpluses, 0.0) > Some(0.0) {
+        if self.is_explained.values().any(|is_explained| !is_explained) {
+            self.is_explained.clear();
             let why = "The body's graph runs longer than its records show, as one with a loop can.";
             self.meter = Meter::events(&self.place, why)?;
             return Ok(Batch::StartAgain);
         }
-        Ok(Batch::Samples(samples))
+        let kept = taken.into_iter().filter(|taken| !taken.is_rehearsal);
+        Ok(Batch::Samples(kept.map(|taken| (taken.subject, taken.sample)).collect()))
     }
 
     /// The SM clock now, if it can be measured.
@@ -203,7 +222,10 @@ impl Sampler {
     }
 
     fn usages_and_clock(&mut self) -> Result<(Vec<Usage>, Option<u64>), Error> {
-        let spins_on = self.place.cuda("").ok().filter(|_| matches!(self.meter, Meter::Records(_)));
+        let spins_on = match (&self.meter, &self.place) {
+            (Meter::Records(_), Place::Cuda(context)) => Some(*context),
+            _ => None,
+        };
         if let Some(context) = spins_on {
             for cycles in CLOCK_SPINS {
                 self.window(Role::Timed, || spin(context, cycles))?;

@@ -128,7 +128,7 @@ impl<const N: usize> Session<'_, '_, N> {
             self.order.shuffle(&mut order);
             for index in order {
                 if N > 1 && self.bench.cache == Cache::Warm {
-                    self.sampler.rehearse(&mut self.subjects[index])?;
+                    self.sampler.rehearse(index, &mut self.subjects[index])?;
                 }
                 self.sampler.take(index, &mut self.subjects[index])?;
             }
