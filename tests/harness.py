@@ -41,6 +41,7 @@ class Run:
         self.json = self.report()
         self.complete = self.json["completeness"]["complete"]
         self.calls = {kernel["name"]: kernel["calls"] for kernel in self.json["kernels"]}
+        self.kernels = {kernel["name"]: kernel for kernel in self.json["kernels"]}
         self.notices = {notice["kind"]: notice["message"] for notice in self.json["notices"]}
         self.findings = [finding["kind"] for finding in self.json["findings"]]
         self.transfers = {
@@ -60,6 +61,9 @@ class Run:
 
     def trace(self):
         return self.report("--view", "trace")["trace"]
+
+    def counter(self, kernel, name):
+        return self.kernels[kernel]["counters"][name]["value"]
 
     def losses(self):
         counts = self.json["completeness"]

@@ -6,7 +6,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from harness import build
+from harness import KERNSCOPE, Run, build, execute
 
 HERE = Path(__file__).parent
 RELEASES = {
@@ -75,3 +75,37 @@ def compiled(tmp_path_factory):
         return build(output, "cc", "-O1", HERE.parent / "programs" / name, *flags)
 
     return program
+
+
+class Hopper:
+    """A stand-in GPU with counters, and programs that use live.py on it."""
+
+    def __init__(self, scripted, folder):
+        self.scripted, self.folder = scripted, folder
+        self.activity = folder / "activity"
+
+    def command(self, script, *options, env=None):
+        prelude = "import live\nfrom live import *\nuse()\n"
+        env = {"STANDIN_HOPPER": "1", "STANDIN_ACTIVITY": str(self.activity), **(env or {})}
+        program, env = self.scripted(prelude + textwrap.dedent(script), start=False, env=env)
+        return [KERNSCOPE, "run", "-o", self.folder / "run", *options, "--", *program], env
+
+    def attempt(self, script, *options, env=None):
+        command, env = self.command(script, *options, env=env)
+        return execute(*command, env=env)
+
+    def run(self, script, *options, env=None):
+        done = self.attempt(script, "--overwrite", *options, env=env)
+        print(done.stderr)
+        assert done.returncode == 0, done.stderr
+        return Run(self.folder / "run", done)
+
+    def holds(self, device=0):
+        """Each time that the device's counters were taken or given back."""
+        lines = self.activity.with_suffix(".log").read_text().splitlines()
+        return [line.split()[0] for line in lines if line.endswith(str(device))]
+
+
+@pytest.fixture
+def hopper(scripted, tmp_path):
+    return Hopper(scripted, tmp_path)

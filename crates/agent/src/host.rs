@@ -1,6 +1,6 @@
 //! Host threads as a device, for machines that have no other.
 
-use kernscope_format::{Backend, GridUnit, Op, OpKind, Queue, Time, Work};
+use kernscope_format::{Backend, Device, GridUnit, Op, OpKind, Queue, Time, Work};
 
 use crate::lifecycle;
 use crate::process::PerProcess;
@@ -19,7 +19,8 @@ pub fn record_kernel(
     let mut log = recorder.log();
     let device = log.device(Backend::Host, 0);
     if is_first {
-        log.describe(device, "CPU (host threads)".into(), "host".into());
+        let (name, key) = ("CPU (host threads)".into(), "host".into());
+        log.describe(Device { id: device, name, key, ..Device::default() });
         log.switched(Backend::Host, true, "the host's clock".into());
     }
     let name = log.catalog.name(name);

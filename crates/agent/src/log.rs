@@ -55,8 +55,8 @@ impl Log {
         }) as u32)
     }
 
-    pub fn describe(&mut self, id: DeviceId, name: String, key: String) {
-        self.note(Note::Device(Device { id, name, key }));
+    pub fn describe(&mut self, device: Device) {
+        self.note(Note::Device(device));
     }
 
     pub fn switched(&mut self, backend: Backend, on: bool, through: String) {

@@ -18,6 +18,8 @@ pub struct Completeness {
     pub dropped: u64,
     /// It had not ended when its process did, or it failed.
     pub unfinished: u64,
+    /// It was measured alone, which distorts its duration.
+    pub replayed: u64,
 }
 
 /// What reading the events has shown.
@@ -53,7 +55,7 @@ pub fn assess(
 ) -> (Completeness, Vec<Notice>) {
     let Reading { mut completeness, unreadable_work, unreadable_others } = reading;
     let is_chosen = |process: &&Process| {
-        process.launch.is_some() || pid.is_none_or(|pid| pid == process.identity.pid)
+        !process.is_agent() || pid.is_none_or(|pid| pid == process.identity.pid)
     };
     let processes: Vec<_> = run.processes.iter().filter(is_chosen).collect();
     let mut notices = Vec::new();
@@ -112,9 +114,19 @@ pub fn assess(
         format!("{message}: {}. {advice}.", count(unfinished)),
     );
 
+    let replayed = counted(completeness.replayed, "kernel");
+    add(
+        completeness.replayed > 0,
+        NoticeKind::Replayed,
+        format!(
+            "Exact mode measured {replayed} alone. They are left out of all times, and the pauses for them count as idle."
+        ),
+    );
+
     let open = |alive: bool| {
         let open = processes
             .iter()
+            .filter(|p| p.sampling.is_none())
             .filter(|p| p.is_open() && (p.identity.is_alive(here) == Some(true)) == alive);
         listed(
             open.map(|process| match process.checkpoint {
@@ -136,7 +148,7 @@ pub fn assess(
     add(!ended.is_empty(), NoticeKind::EndedAbruptly, format!("{message}: {ended}."));
 
     let is_explained = notices.iter().any(|notice| notice.kind.means_incomplete());
-    if completeness.timed == 0 {
+    if completeness.timed + completeness.replayed == 0 {
         notices.extend(why_empty(run, is_explained));
     }
     completeness.complete = !notices.iter().any(|notice| notice.kind.means_incomplete());
@@ -145,7 +157,7 @@ pub fn assess(
 
 fn why_empty(run: &Run, is_explained: bool) -> Option<Notice> {
     let launches = || run.processes.iter().filter_map(|process| process.launch.as_ref());
-    let agent_loaded = launches().count() < run.processes.len() || !run.unwritten.is_empty();
+    let agent_loaded = run.processes.iter().any(Process::is_agent) || !run.unwritten.is_empty();
     let (kind, message) = if let Some((first, last)) = run.work_bounds() {
         let (first, last) = (moment(first), moment(last));
         (

@@ -3,12 +3,14 @@
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
-use kernscope_format::{GridUnit, Nanos, Op, OpId, QueueId, Run, Work};
+use kernscope_format::{GridUnit, Metric, Nanos, Op, OpId, QueueId, Run, Work};
 use serde::Serialize;
 
+use crate::counters::{Counters, Launches, Missing, Reading, SampledDevice, Verdict, mixtures};
 use crate::devices::Devices;
 use crate::distribution::Distribution;
 use crate::names::{plain_name, text};
+use crate::occupancy::Occupancy;
 use crate::selection::{Grouping, Order, Selection};
 
 /// The statistics are of the timed calls, and absent if there were none.
@@ -18,6 +20,8 @@ pub struct KernelRow {
     pub symbol: String,
     pub calls: u64,
     pub untimed: u64,
+    /// Launches that were measured alone, and have no duration.
+    pub replayed: u64,
     pub total_ns: Nanos,
     /// Of the summed time of all kernels.
     pub share: Option<f64>,
@@ -27,6 +31,11 @@ pub struct KernelRow {
     pub p99_ns: Option<Nanos>,
     /// Present if all the calls had one shape.
     pub shape: Option<Shape>,
+    pub occupancy: Option<Occupancy>,
+    /// Bytes are for one call.
+    pub counters: Option<Counters>,
+    pub counters_missing: Option<Missing>,
+    pub verdict: Option<Verdict>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<usize>,
     /// An index of the report's processes.
@@ -78,6 +87,16 @@ struct Group<'run> {
     only_shape: Option<Shape>,
     durations: Distribution,
     untimed: u64,
+    replayed: Launches,
+    /// Its ops, each with a queue that it ran on.
+    members: Vec<(usize, OpId, QueueId)>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct OpState {
+    /// Its group, and the queue for which that was found.
+    latest: Option<(QueueId, u32)>,
+    time: Nanos,
 }
 
 pub struct Kernels<'a, 'run> {
@@ -87,8 +106,8 @@ pub struct Kernels<'a, 'run> {
     groups: Vec<Group<'run>>,
     by_key: HashMap<Key<'run>, u32>,
     by_queue: HashMap<(usize, OpId, QueueId), u32>,
-    /// For each op of each process: its group, and the queue for which that was found.
-    latest: Vec<Vec<Option<(QueueId, u32)>>>,
+    /// For each op of each process.
+    ops: Vec<Vec<OpState>>,
 }
 
 impl<'a, 'run> Kernels<'a, 'run> {
@@ -96,8 +115,11 @@ impl<'a, 'run> Kernels<'a, 'run> {
         // Streams are numbered within a process, and belong to one device.
         grouping.process |= grouping.stream;
         grouping.device |= grouping.stream;
-        let latest =
-            run.processes.iter().map(|process| vec![None; process.definitions.ops.len()]).collect();
+        let ops = run
+            .processes
+            .iter()
+            .map(|process| vec![OpState::default(); process.definitions.ops.len()])
+            .collect();
         Self {
             run,
             devices,
@@ -105,17 +127,20 @@ impl<'a, 'run> Kernels<'a, 'run> {
             groups: Vec::new(),
             by_key: HashMap::default(),
             by_queue: HashMap::default(),
-            latest,
+            ops,
         }
     }
 
     #[inline]
     pub fn add(&mut self, process: usize, work: &Work) {
-        let group = match self.latest[process][work.op.index()] {
-            Some((queue, group)) if queue == work.queue || !self.grouping.device => group,
-            _ => self.find(process, work.op, work.queue),
-        };
-        self.groups[group as usize].durations.add(work.duration);
+        let group = self.count(process, work.op, work.queue, work.duration);
+        self.groups[group].durations.add(work.duration);
+    }
+
+    /// `rows` are those of one launch.
+    pub fn add_replayed(&mut self, process: usize, rows: &[Metric]) {
+        let group = self.count(process, rows[0].op, rows[0].queue, Nanos(1));
+        self.groups[group].replayed.add(&self.run.processes[process], rows);
     }
 
     pub fn add_untimed(&mut self, process: usize, op: OpId) {
@@ -123,23 +148,36 @@ impl<'a, 'run> Kernels<'a, 'run> {
         self.groups[group as usize].untimed += 1;
     }
 
+    /// Adds to an op's time, and gives its group.
+    #[inline]
+    fn count(&mut self, process: usize, op: OpId, queue: QueueId, time: Nanos) -> usize {
+        let state = &mut self.ops[process][op.index()];
+        state.time += time;
+        (match state.latest {
+            Some((known, group)) if known == queue || !self.grouping.device => group,
+            _ => self.find(process, op, queue),
+        }) as usize
+    }
+
     fn find(&mut self, process: usize, op: OpId, queue: QueueId) -> u32 {
         let known = self.by_queue.get(&(process, op, queue)).copied();
         let group = known.unwrap_or_else(|| self.group(process, op, Some(queue)));
+        if known.is_none() {
+            self.groups[group as usize].members.push((process, op, queue));
+        }
         if self.grouping.device && known.is_none() {
             self.by_queue.insert((process, op, queue), group);
         }
-        self.latest[process][op.index()] = Some((queue, group));
+        self.ops[process][op.index()].latest = Some((queue, group));
         group
     }
 
-    fn group(&mut self, process: usize, op: OpId, queue: Option<QueueId>) -> u32 {
+    fn key(&self, process: usize, op: OpId, queue: Option<QueueId>) -> Key<'run> {
         let (definitions, by) = (&self.run.processes[process].definitions, self.grouping);
         let op = &definitions.ops[op.index()];
-        let shape = Some(Shape::from(op));
-        let key = Key {
+        Key {
             symbol: definitions.name(op.name),
-            shape: shape.filter(|_| by.shape),
+            shape: by.shape.then(|| Shape::from(op)),
             device: queue
                 .filter(|_| by.device)
                 .map(|queue| self.devices.of_queue[process][queue.index()]),
@@ -147,13 +185,20 @@ impl<'a, 'run> Kernels<'a, 'run> {
             stream: queue
                 .filter(|_| by.stream)
                 .map(|queue| definitions.queues[queue.index()].stream),
-        };
+        }
+    }
+
+    fn group(&mut self, process: usize, op: OpId, queue: Option<QueueId>) -> u32 {
+        let key = self.key(process, op, queue);
+        let shape = Some(Shape::from(&self.run.processes[process].definitions.ops[op.index()]));
         let group = *self.by_key.entry(key).or_insert_with(|| {
             self.groups.push(Group {
                 key,
                 only_shape: shape,
                 durations: Distribution::default(),
                 untimed: 0,
+                replayed: Launches::default(),
+                members: Vec::new(),
             });
             self.groups.len() as u32 - 1
         });
@@ -161,35 +206,86 @@ impl<'a, 'run> Kernels<'a, 'run> {
         group
     }
 
+    fn occupancy(&self, group: &Group) -> Option<Occupancy> {
+        Occupancy::mean(group.members.iter().map(|&(index, op, queue)| {
+            let (process, time) = (&self.run.processes[index], self.ops[index][op.index()].time);
+            let device = process.devices.get(&process.definitions.queues[queue.index()].device);
+            let limits = device.and_then(|device| device.limits);
+            let op = &process.definitions.ops[op.index()];
+            (limits.and_then(|limits| Occupancy::of(op, &limits)), time.0 as f64)
+        }))
+    }
+
+    /// Each group's counters, in a run that has any. Exact ones come before sampled ones.
+    fn readings(&self, sampled: &[SampledDevice]) -> Vec<Option<Result<Reading, Missing>>> {
+        let has_counters = !sampled.is_empty() || self.groups.iter().any(|g| g.replayed.count > 0);
+        let mixtures = mixtures(sampled, |(process, op, queue)| {
+            self.ops[process][op.index()].latest?;
+            self.by_key.get(&self.key(process, op, Some(queue))).copied()
+        });
+        let reading = |(index, group): (u32, &Group)| {
+            let mean_ns = group.durations.total.0 as f64 / group.durations.count as f64;
+            let from_samples = || Some(mixtures.get(&index)?.reading(mean_ns));
+            let found = group.replayed.reading().map(Ok).or_else(from_samples);
+            has_counters.then(|| found.unwrap_or(Err(Missing::NotMeasured)))
+        };
+        (0..).zip(&self.groups).map(reading).collect()
+    }
+
     /// The selected rows in order, each with its symbol and yet to be given its short name.
-    pub fn rows(self, selection: &Selection, processes: &[usize]) -> Vec<(&'run [u8], KernelRow)> {
+    pub fn rows(
+        self,
+        selection: &Selection,
+        processes: &[usize],
+        sampled: &[SampledDevice],
+    ) -> Vec<(&'run [u8], KernelRow)> {
+        let occupancies: Vec<_> = self.groups.iter().map(|group| self.occupancy(group)).collect();
+        let extras = occupancies.into_iter().zip(self.readings(sampled));
         let all = self.groups.iter().map(|group| group.durations.total).sum();
         let mut verdicts = HashMap::default();
         let mut is_kept = |symbol| {
             selection.kernel.is_none()
                 || *verdicts.entry(symbol).or_insert_with(|| selection.keeps_kernel(symbol))
         };
-        let row = |Group { key, only_shape, mut durations, untimed }| {
-            let row = KernelRow {
-                name: String::new(),
-                symbol: text(key.symbol),
-                calls: durations.count,
-                untimed,
-                total_ns: durations.total,
-                share: durations.total.share_of(all),
-                median_ns: durations.median(),
-                min_ns: durations.min(),
-                max_ns: durations.max(),
-                p99_ns: durations.p99(),
-                shape: only_shape,
-                device: key.device,
-                process: key.process.and_then(|process| processes.binary_search(&process).ok()),
-                stream: key.stream,
+        let row =
+            |(group, (occupancy, reading)): (Group<'run>, (_, Option<Result<Reading, _>>))| {
+                let Group { key, only_shape, mut durations, untimed, replayed, .. } = group;
+                let counters_missing =
+                    reading.as_ref().and_then(|reading| reading.as_ref().err().copied());
+                let (reading, total) =
+                    (reading.and_then(Result::ok), durations.min().and(Some(durations.total)));
+                let row = KernelRow {
+                    name: String::new(),
+                    symbol: text(key.symbol),
+                    calls: durations.count,
+                    untimed,
+                    replayed: replayed.count,
+                    total_ns: durations.total,
+                    share: durations.total.share_of(all),
+                    median_ns: durations.median(),
+                    min_ns: durations.min(),
+                    max_ns: durations.max(),
+                    p99_ns: durations.p99(),
+                    shape: only_shape,
+                    occupancy,
+                    verdict: reading
+                        .as_ref()
+                        .and_then(|reading| Verdict::of(reading, occupancy, total)),
+                    counters: reading.map(|reading| reading.counters),
+                    counters_missing,
+                    device: key.device,
+                    process: key.process.and_then(|process| processes.binary_search(&process).ok()),
+                    stream: key.stream,
+                };
+                (key.symbol, row)
             };
-            (key.symbol, row)
-        };
-        let mut rows: Vec<_> =
-            self.groups.into_iter().filter(|group| is_kept(group.key.symbol)).map(row).collect();
+        let mut rows: Vec<_> = self
+            .groups
+            .into_iter()
+            .zip(extras)
+            .filter(|(group, _)| is_kept(group.key.symbol))
+            .map(row)
+            .collect();
         rows.sort_by_cached_key(|&(symbol, ref row)| {
             let name = (selection.order == Order::Name).then(|| plain_name(symbol));
             let figure = match selection.order {
@@ -199,6 +295,7 @@ impl<'a, 'run> Kernels<'a, 'run> {
                 Order::Min => row.min_ns,
                 Order::Max => row.max_ns,
                 Order::P99 => row.p99_ns,
+                Order::Gain => row.verdict.as_ref().and_then(|verdict| verdict.gain_ns),
             };
             (name, Reverse((figure, row.total_ns)), symbol)
         });

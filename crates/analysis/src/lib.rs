@@ -8,6 +8,7 @@
 pub mod bench;
 mod calls;
 mod completeness;
+mod counters;
 mod devices;
 mod distribution;
 mod findings;
@@ -15,6 +16,7 @@ mod gaps;
 mod kernels;
 mod memory;
 mod names;
+mod occupancy;
 mod report;
 mod selection;
 mod timeline;
@@ -24,10 +26,12 @@ pub mod units;
 
 pub use calls::CallRow;
 pub use completeness::Completeness;
+pub use counters::{Counters, Estimate, Figure, Missing, SamplingRow, Verdict, VerdictKind};
 pub use findings::{Finding, FindingKind};
 pub use gaps::{Cause, GapRow};
 pub use kernels::{KernelRow, Shape};
 pub use names::{printable, shortened};
+pub use occupancy::{Limiter, Occupancy};
 pub use report::{DeviceRow, ProcessRow, Report, Window};
 pub use selection::{Bound, Grouping, Order, Selection, SelectionError};
 pub use timeline::Idle;

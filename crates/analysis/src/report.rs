@@ -2,11 +2,14 @@
 
 use std::ops::Range;
 
-use kernscope_format::{Exit, Identity, Merge, Nanos, Notice, OpKind, Run, Time, Untimed, Work};
+use kernscope_format::{
+    Exit, Identity, Merge, Metric, Nanos, Notice, OpKind, Run, Time, Untimed, Work,
+};
 use serde::Serialize;
 
 use crate::calls::{CallRow, CallTotals, Calls};
 use crate::completeness::{self, Completeness, Reading};
+use crate::counters::{self, SampledDevice, SamplingRow};
 use crate::devices::Devices;
 use crate::findings::{Finding, findings};
 use crate::gaps::{GapRow, cause_of};
@@ -86,6 +89,8 @@ pub struct DeviceRow {
     /// Absent if no allocation was seen.
     pub peak_memory_bytes: Option<u64>,
     pub peak_managed_bytes: Option<u64>,
+    /// Present if its counters were sampled.
+    pub sampling: Option<SamplingRow>,
 }
 
 /// The one pass over a run's work and calls.
@@ -159,6 +164,33 @@ impl Pass<'_, '_> {
         }
         self.reading.unreadable_work += merge.unreadable();
     }
+
+    fn read_replayed(&mut self, process: usize) {
+        let mut merge = Merge::<Metric>::new(self.run, &[process], self.window.clone());
+        let mut add = |launch: &[Metric]| {
+            let device = self.devices.of_queue[process][launch[0].queue.index()];
+            if self.window.contains(&launch[0].time)
+                && self.only_device.is_none_or(|only| only == device)
+            {
+                self.reading.completeness.replayed += 1;
+                self.kernels.add_replayed(process, launch);
+            }
+        };
+        // A launch's rows may lie in two chunks.
+        let mut launch = Vec::<Metric>::new();
+        while let Some((_, rows)) = merge.next_events() {
+            for &row in rows {
+                if launch.first().is_some_and(|first| first.time != row.time) {
+                    add(&std::mem::take(&mut launch));
+                }
+                launch.push(row);
+            }
+        }
+        if !launch.is_empty() {
+            add(&launch);
+        }
+        self.reading.unreadable_others += merge.unreadable();
+    }
 }
 
 impl Report {
@@ -179,18 +211,34 @@ impl Report {
         };
         devices.independent_sets(&processes).iter().for_each(|set| pass.read_work(set));
         pass.read_untimed(&processes);
+        processes.iter().for_each(|&process| pass.read_replayed(process));
         let Pass { timelines, kernels, transfers, call_totals, mut reading, .. } = pass;
         let (peaks, unreadable) = memory::peaks(run, &processes, &devices, &window);
         reading.unreadable_others += unreadable;
         reading.completeness.timed = timelines.iter().map(|t| t.kernels + t.transfers).sum();
-        let (completeness, notices) = completeness::assess(run, selection.pid, here, reading);
+        let (completeness, mut notices) = completeness::assess(run, selection.pid, here, reading);
 
-        let row = |index| device_row(index, &devices, &timelines[index], peaks[index]);
+        let sampled = (0..timelines.len()).filter(|&index| timelines[index].kernels > 0);
+        let sampled = sampled.filter(|_| selection.has_counters);
+        let sampled: Vec<_> = sampled
+            .filter_map(|index| SampledDevice::new(run, &devices, index, window.clone()))
+            .collect();
+        let row = |index| {
+            let sampling =
+                sampled.iter().find(|device| device.index == index).map(|d| d.row.clone());
+            Some(DeviceRow {
+                sampling,
+                ..device_row(index, &devices, &timelines[index], peaks[index])?
+            })
+        };
         let devices: Vec<_> = (0..timelines.len()).filter_map(row).collect();
+        if selection.has_counters {
+            notices.extend(counters::notices(run, &devices, completeness.replayed));
+        }
         let mut findings: Vec<_> = devices.iter().flat_map(findings).collect();
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.time_ns));
 
-        let mut kernels = kernels.rows(selection, &processes);
+        let mut kernels = kernels.rows(selection, &processes, &sampled);
         let gaps = longest_gaps(&timelines, selection.gaps);
         let op_of = |(process, op): Neighbour| {
             let definitions = &run.processes[process].definitions;
@@ -279,6 +327,7 @@ fn device_row(
         pageable_transfer_ns: timeline.pageable_time,
         peak_memory_bytes: peaks.device,
         peak_managed_bytes: peaks.managed,
+        sampling: None,
     })
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::str::FromStr;
 
-use kernscope_format::{Run, Time};
+use kernscope_format::{Run, Time, symbol_matches};
 use regex_lite::Regex;
 
 use crate::units;
@@ -24,6 +24,8 @@ pub struct Selection {
     pub gaps: usize,
     /// How many columns a kernel's short name may take.
     pub name_width: usize,
+    /// Whether to fit a run's samples, which takes longer than the rest.
+    pub has_counters: bool,
 }
 
 impl Default for Selection {
@@ -39,6 +41,7 @@ impl Default for Selection {
             top: usize::MAX,
             gaps: 20,
             name_width: 100,
+            has_counters: true,
         }
     }
 }
@@ -61,6 +64,8 @@ pub enum Order {
     Min,
     Max,
     P99,
+    /// The time that its verdict says could be won.
+    Gain,
     Name,
 }
 
@@ -135,9 +140,6 @@ impl Selection {
     }
 
     pub(crate) fn keeps_kernel(&self, symbol: &[u8]) -> bool {
-        self.kernel.as_ref().is_none_or(|pattern| {
-            pattern.is_match(&String::from_utf8_lossy(symbol))
-                || pattern.is_match(&crate::names::demangled(symbol))
-        })
+        self.kernel.as_ref().is_none_or(|pattern| symbol_matches(pattern, symbol))
     }
 }

@@ -4,7 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use kernscope::Api;
 use kernscope_analysis::{Bound, Grouping, Order, Selection};
+use kernscope_format::{Nanos, Time};
 use regex_lite::Regex;
 
 #[derive(Parser)]
@@ -27,10 +29,18 @@ pub enum Action {
     Diff(Diff),
     /// List every device, with its limits, peaks and state
     Devices(Devices),
+    /// List the metrics that `run --counters=exact --metrics` takes
+    Metrics(Metrics),
+    /// Try tracing, counters and PC sampling on each device, and name the fix for each failure
+    Doctor(Doctor),
     /// Profile a built-in workload on the best device present
     Demo(Demo),
     #[command(hide = true)]
     DemoWorkload(Workload),
+    #[command(hide = true)]
+    KnownKernel(KnownKernel),
+    #[command(hide = true)]
+    CounterHelper,
     #[command(hide = true)]
     Witness,
 }
@@ -46,7 +56,93 @@ pub struct Run {
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
     #[command(flatten)]
+    pub counters: Counters,
+    #[command(flatten)]
     pub choice: Choice,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Counters")]
+pub struct Counters {
+    /// Read hardware counters: of every kernel at full speed, or with =exact, of the launches that
+    /// --kernel, --skip and --count choose, one at a time
+    #[arg(long, value_enum, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "sampled")]
+    counters: Option<CounterMode>,
+    /// The time between samples, from 200us to 10ms [default: 500us]
+    #[arg(long, value_name = "TIME", value_parser = period)]
+    period: Option<Nanos>,
+    /// Exact mode passes over the first N matching launches of each process
+    #[arg(long, value_name = "N")]
+    pub skip: Option<u64>,
+    /// Exact mode measures N launches in each process [default: all]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub count: Option<u64>,
+    /// Exact mode measures these instead; `kernscope metrics` lists them
+    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
+    pub metrics: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum CounterMode {
+    Sampled,
+    Exact,
+}
+
+impl Counters {
+    pub fn mode(&self) -> anyhow::Result<Option<CounterMode>> {
+        let chooses = self.skip.is_some() || self.count.is_some() || !self.metrics.is_empty();
+        let is = |mode| self.counters == Some(mode);
+        anyhow::ensure!(
+            !chooses || is(CounterMode::Exact),
+            "--skip, --count and --metrics need --counters=exact"
+        );
+        anyhow::ensure!(
+            self.period.is_none() || is(CounterMode::Sampled),
+            "--period needs plain --counters"
+        );
+        Ok(self.counters)
+    }
+
+    /// Decoding a sample takes about 100 µs of one core.
+    pub fn period(&self) -> Nanos {
+        self.period.unwrap_or(Nanos::from_micros(500))
+    }
+}
+
+fn period(text: &str) -> Result<Nanos, &'static str> {
+    match text.parse() {
+        Ok(Bound::SinceStart(Time(nanos @ 200_000..=10_000_000))) => Ok(Nanos(nanos)),
+        _ => Err("give a time from 200us to 10ms; decoding cannot keep up with a shorter one"),
+    }
+}
+
+#[derive(Args)]
+pub struct Metrics {
+    /// List only those whose name or description matches
+    #[arg(value_name = "REGEX", value_parser = Regex::new)]
+    pub pattern: Option<Regex>,
+    /// The CUDA device to ask
+    #[arg(short, long, default_value_t = 0, value_name = "N")]
+    pub device: u32,
+    /// A chip such as GH100 or AD102, which need not be here
+    #[arg(long, conflicts_with = "device")]
+    pub chip: Option<String>,
+    #[arg(long, value_enum, default_value_t)]
+    pub format: PlainFormat,
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    #[arg(long, value_enum, default_value_t)]
+    pub format: PlainFormat,
+}
+
+#[derive(Args)]
+pub struct KnownKernel {
+    pub api: Api,
+    pub device: u32,
+    #[arg(long)]
+    pub pc_sampling: bool,
 }
 
 #[derive(Args, Default)]
@@ -82,6 +178,8 @@ pub enum View {
     Summary,
     /// Every kernel
     Kernels,
+    /// Each kernel's counters and verdict, by the time that could be won
+    Counters,
     /// Copies, memsets and migrations
     Transfers,
     /// The longest idle gaps
@@ -98,6 +196,8 @@ pub enum Format {
     Table,
     Json,
     Csv,
+    /// Active, stall and idle as Intel's cl_gpu_query prints them
+    Pti,
 }
 
 #[derive(Args, Default)]
@@ -112,7 +212,7 @@ pub struct Choice {
     to: Option<Bound>,
     /// List only the kernels whose name or symbol matches
     #[arg(short, long, visible_alias = "filter", value_name = "REGEX", value_parser = Regex::new)]
-    kernel: Option<Regex>,
+    pub kernel: Option<Regex>,
     /// Count only this device, by its number in the report
     #[arg(long, value_name = "N")]
     device: Option<usize>,
@@ -122,9 +222,9 @@ pub struct Choice {
     /// Give a kernel one row for each of these
     #[arg(short, long, value_enum, value_delimiter = ',', value_name = "KEYS")]
     group_by: Vec<GroupKey>,
-    /// The order of the kernels
-    #[arg(short, long, value_enum, default_value_t, value_name = "KEY")]
-    sort: SortKey,
+    /// The order of the kernels [default: gain in the counters view, else total]
+    #[arg(short, long, value_enum, value_name = "KEY")]
+    sort: Option<SortKey>,
     /// How many kernels and gaps to list [default: 15 and 3 in the summary, else all and 20]
     #[arg(short = 'n', long, value_name = "N")]
     pub top: Option<usize>,
@@ -138,21 +238,22 @@ enum GroupKey {
     Process,
 }
 
-#[derive(Clone, Copy, Default, ValueEnum)]
+#[derive(Clone, Copy, ValueEnum)]
 enum SortKey {
-    #[default]
     Total,
     Calls,
     Median,
     Min,
     Max,
     P99,
+    Gain,
     Name,
 }
 
 impl Choice {
     /// With the defaults for how much to list.
-    pub fn selection(&self) -> Selection {
+    pub fn selection(&self, view: View) -> Selection {
+        let usual = if view == View::Counters { SortKey::Gain } else { SortKey::Total };
         let by = |key| self.group_by.contains(&key);
         Selection {
             from: self.from,
@@ -166,13 +267,14 @@ impl Choice {
                 device: by(GroupKey::Device),
                 process: by(GroupKey::Process),
             },
-            order: match self.sort {
+            order: match self.sort.unwrap_or(usual) {
                 SortKey::Total => Order::Total,
                 SortKey::Calls => Order::Calls,
                 SortKey::Median => Order::Median,
                 SortKey::Min => Order::Min,
                 SortKey::Max => Order::Max,
                 SortKey::P99 => Order::P99,
+                SortKey::Gain => Order::Gain,
                 SortKey::Name => Order::Name,
             },
             ..Selection::default()

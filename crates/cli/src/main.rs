@@ -1,9 +1,11 @@
 //! The `kernscope` command.
 
 mod arguments;
+mod counters;
 mod demo;
 mod devices;
 mod diff;
+mod doctor;
 mod launch;
 mod render;
 
@@ -25,6 +27,10 @@ fn main() -> ExitCode {
         Action::Report(report) => render::report(&report).map(|()| ExitCode::SUCCESS),
         Action::Diff(diff) => diff::run(&diff),
         Action::Devices(devices) => devices::show(&devices).map(|()| ExitCode::SUCCESS),
+        Action::Metrics(metrics) => counters::metrics::list(&metrics).map(|()| ExitCode::SUCCESS),
+        Action::Doctor(doctor) => doctor::run(&doctor),
+        Action::KnownKernel(known) => doctor::run_known_kernel(&known).map(|()| ExitCode::SUCCESS),
+        Action::CounterHelper => counters::serve_as_helper().map(|()| ExitCode::SUCCESS),
         Action::Demo(demo) => demo::profile(&demo),
         Action::DemoWorkload(workload) => demo::run(&workload).map(|()| ExitCode::SUCCESS),
         Action::Witness => launch::serve_as_witness().map(|()| ExitCode::SUCCESS),

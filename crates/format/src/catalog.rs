@@ -74,6 +74,10 @@ impl Catalog {
         QueueId(intern(&mut self.queues, &mut self.new.queues, queue))
     }
 
+    pub fn name_of(&self, op: OpId) -> NameId {
+        self.ops[op.index()].name
+    }
+
     pub fn context_of(&self, queue: QueueId) -> u32 {
         self.queues[queue.index()].context
     }

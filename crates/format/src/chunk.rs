@@ -30,10 +30,12 @@ pub enum Table {
     Untimed = 6,
     Call = 7,
     Memory = 8,
+    Sample = 9,
+    Metric = 10,
 }
 
 impl Table {
-    pub const COUNT: usize = 9;
+    pub const COUNT: usize = 11;
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -67,7 +69,7 @@ impl Header {
 
     pub fn table(&self) -> Option<Table> {
         use Table::*;
-        [Note, Name, Op, Queue, Work, Untimed, Call, Memory]
+        [Note, Name, Op, Queue, Work, Untimed, Call, Memory, Sample, Metric]
             .into_iter()
             .find(|&table| self.table == table as u32)
     }

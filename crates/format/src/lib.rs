@@ -10,6 +10,7 @@ mod agent_table;
 mod catalog;
 mod chunk;
 mod columns;
+mod counters;
 mod file_name;
 mod identity;
 mod merge;
@@ -17,6 +18,7 @@ mod notes;
 mod records;
 mod run;
 mod segment;
+mod symbol;
 mod time;
 mod writer;
 
@@ -25,15 +27,20 @@ pub use agent_table::{
     WatchOutcome, WatchReply,
 };
 pub use catalog::{Catalog, Definitions};
+pub use counters::{Counter, ExactRequest, Metric, Sample};
 pub use file_name::is_run_file;
 pub use identity::Identity;
 pub use merge::Merge;
-pub use notes::{Backend, Checkpoint, Device, Exit, Launch, Note, Notice, NoticeKind, Recording};
+pub use notes::{
+    Backend, Checkpoint, Device, Exit, Launch, Limits, Note, Notice, NoticeKind, Recording,
+    Sampling,
+};
 pub use records::{
     Call, CallClass, DeviceId, Event, GridUnit, Memory, MemoryChange, NameId, Op, OpId, OpKind,
     Queue, QueueId, Untimed, Work,
 };
 pub use run::{Error, Process, Run, Unwritten};
+pub use symbol::{demangle, symbol_matches};
 pub use time::{Nanos, Time};
 pub use writer::{Batch, Writer};
 

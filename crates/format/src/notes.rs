@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::counters::Counter;
 use crate::identity::Identity;
 use crate::records::DeviceId;
-use crate::time::{self, Time};
+use crate::time::{self, Nanos, Time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -14,6 +15,7 @@ pub enum Note {
     Exit(Exit),
     Device(Device),
     Recording(Recording),
+    Sampling(Sampling),
     Notice(Notice),
     Checkpoint(Checkpoint),
 }
@@ -23,9 +25,11 @@ pub enum Note {
 pub struct Launch {
     pub command: Vec<String>,
     pub statically_linked: bool,
+    /// Whether counters were asked for.
+    pub counts: bool,
 }
 
-/// How a launcher's command ended.
+/// How a launcher's command ended, or when a sampler did.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Exit {
     pub time: Time,
@@ -42,12 +46,39 @@ pub enum Backend {
     Host,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Device {
     pub id: DeviceId,
     pub name: String,
     /// The same for every process of a host that uses this device: its UUID, if it has one.
     pub key: String,
+    pub limits: Option<Limits>,
+    pub peak_bytes_per_second: Option<u64>,
+}
+
+/// What one core (an SM) has to share among the blocks that it holds.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    pub cores: u32,
+    pub threads_per_warp: u32,
+    pub warps: u32,
+    pub blocks: u32,
+    pub registers: u32,
+    /// A warp's registers come from one of these equal parts, in multiples of the granule.
+    pub register_files: u32,
+    pub register_granule: u32,
+    pub shared_bytes: u32,
+    /// A block takes the reserve besides its own, in multiples of the granule.
+    pub shared_reserve: u32,
+    pub shared_granule: u32,
+}
+
+/// This process samples the counters of its one device.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sampling {
+    pub period: Nanos,
+    /// Those that the device has. The others are stored as zero.
+    pub counters: Vec<Counter>,
 }
 
 /// A backend was switched on or off.
@@ -88,6 +119,12 @@ pub enum NoticeKind {
     StillRunning,
     Damaged,
     NothingSelected,
+    /// Counters were asked for, and some work has none.
+    CountersMissing,
+    /// The counters show work that no record explains.
+    UnexplainedActivity,
+    /// Some launches were measured alone, and have no duration.
+    Replayed,
 }
 
 impl NoticeKind {
@@ -96,7 +133,14 @@ impl NoticeKind {
         use NoticeKind::*;
         !matches!(
             self,
-            NeverLoaded | LaunchedNothing | Unavailable | OtherProfilerRefused | NothingSelected
+            NeverLoaded
+                | LaunchedNothing
+                | Unavailable
+                | OtherProfilerRefused
+                | NothingSelected
+                | CountersMissing
+                | UnexplainedActivity
+                | Replayed
         )
     }
 }

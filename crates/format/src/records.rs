@@ -244,6 +244,8 @@ macro_rules! starts_at {
     };
 }
 
+pub(crate) use starts_at;
+
 impl Event for Work {
     starts_at!(start, lasting);
 

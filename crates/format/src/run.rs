@@ -9,7 +9,7 @@ use crate::catalog::Definitions;
 use crate::chunk::Table;
 use crate::file_name::FileName;
 use crate::identity::Identity;
-use crate::notes::{Checkpoint, Device, Exit, Launch, Note, Notice, Recording};
+use crate::notes::{Checkpoint, Device, Exit, Launch, Note, Notice, Recording, Sampling};
 use crate::records::DeviceId;
 use crate::segment::{Ending, Segment};
 use crate::time::Time;
@@ -35,7 +35,7 @@ pub struct Unwritten {
 /// Everything but the events, which [`Merge`](crate::Merge) streams. Times count from the start
 /// of the first launcher, except those in [`Process::identity`].
 pub struct Run {
-    /// Launchers and the processes that they followed, oldest first.
+    /// Launchers, samplers and the processes that they followed, oldest first.
     pub processes: Vec<Process>,
     /// The losses of processes that stored nothing, or not everything.
     pub unwritten: Vec<Unwritten>,
@@ -50,6 +50,8 @@ pub struct Process {
     pub identity: Identity,
     /// Present for a launcher.
     pub launch: Option<Launch>,
+    /// Present for a sampler.
+    pub sampling: Option<Sampling>,
     pub exit: Option<Exit>,
     pub devices: BTreeMap<DeviceId, Device>,
     pub recordings: Vec<Recording>,
@@ -159,10 +161,15 @@ impl Run {
 impl Process {
     /// Whether it has yet to record its end: it still runs, or it was killed.
     pub fn is_open(&self) -> bool {
-        match self.launch {
-            Some(_) => self.exit.is_none(),
-            None => self.checkpoint.is_some_and(|checkpoint| !checkpoint.closed),
+        match self.is_agent() {
+            true => self.checkpoint.is_some_and(|checkpoint| !checkpoint.closed),
+            false => self.exit.is_none(),
         }
+    }
+
+    /// Whether it is the program's, and not a launcher or a sampler.
+    pub fn is_agent(&self) -> bool {
+        self.launch.is_none() && self.sampling.is_none()
     }
 
     fn add(&mut self, note: Note) {
@@ -174,6 +181,7 @@ impl Process {
         match note {
             Note::Identity(identity) => self.identity = identity,
             Note::Launch(launch) => self.launch = Some(launch),
+            Note::Sampling(sampling) => self.sampling = Some(sampling),
             Note::Exit(exit) => self.exit = Some(exit),
             Note::Device(device) => drop(self.devices.insert(device.id, device)),
             Note::Recording(recording) => add_once(&mut self.recordings, recording),

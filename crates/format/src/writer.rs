@@ -10,6 +10,7 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::catalog::Definitions;
 use crate::columns::Encoder;
+use crate::counters::{Metric, Sample};
 use crate::file_name::{self, FileName};
 use crate::identity::Identity;
 use crate::notes::{Checkpoint, Note};
@@ -27,12 +28,15 @@ pub struct Batch {
     pub untimed: Vec<Untimed>,
     pub calls: Vec<Call>,
     pub memory: Vec<Memory>,
+    pub samples: Vec<Sample>,
+    pub metrics: Vec<Metric>,
     pub checkpoint: Option<Checkpoint>,
 }
 
 impl Batch {
     pub fn events(&self) -> usize {
-        self.work.len() + self.untimed.len() + self.calls.len() + self.memory.len()
+        let counters = self.samples.len() + self.metrics.len();
+        self.work.len() + self.untimed.len() + self.calls.len() + self.memory.len() + counters
     }
 }
 
@@ -109,6 +113,8 @@ impl Writer {
         batch.untimed.clear();
         batch.calls.clear();
         batch.memory.clear();
+        batch.samples.clear();
+        batch.metrics.clear();
         result
     }
 
@@ -143,6 +149,8 @@ impl Writer {
         encoder.events(&mut batch.work);
         encoder.events(&mut batch.untimed);
         encoder.events(&mut batch.memory);
+        encoder.events(&mut batch.samples);
+        encoder.events(&mut batch.metrics);
         if let Some(checkpoint) = batch.checkpoint.take() {
             encoder.note(&Note::Checkpoint(checkpoint));
         }

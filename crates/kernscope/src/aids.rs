@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use kernscope_analysis::bench::DeviceFacts;
 use kernscope_vendor::{cuda, opencl};
 
-use crate::Error;
 use crate::target::Place;
+use crate::{Error, Target, Timing};
 
 const THREADS_PER_BLOCK: usize = 256;
 const WORDS_PER_THREAD: usize = 2;
@@ -51,7 +51,10 @@ pub enum Evictor {
 impl Evictor {
     /// `None` for the host.
     pub fn new(place: &Place, facts: Option<&DeviceFacts>) -> Result<Option<Self>, Error> {
-        let bytes = 2 * facts.and_then(|facts| facts.l2_bytes).unwrap_or(UNKNOWN_CACHE_BYTES);
+        Self::of_size(place, 2 * cache_bytes(facts))
+    }
+
+    fn of_size(place: &Place, bytes: u64) -> Result<Option<Self>, Error> {
         let words_in =
             |bytes| (bytes as usize / 8).next_multiple_of(THREADS_PER_BLOCK * WORDS_PER_THREAD);
         let no_room = |error| {
@@ -97,5 +100,44 @@ impl Evictor {
                 }
             }
         }?)
+    }
+}
+
+fn cache_bytes(facts: Option<&DeviceFacts>) -> u64 {
+    facts.and_then(|facts| facts.l2_bytes).unwrap_or(UNKNOWN_CACHE_BYTES)
+}
+
+/// A kernel with known memory traffic, for `kernscope doctor`.
+#[doc(hidden)]
+pub struct MemoryReader(Place, Evictor);
+
+impl MemoryReader {
+    pub const KERNEL: &str = "kernscope_empty_cache";
+
+    pub fn new(target: &Target) -> Result<Self, Error> {
+        let place = target.place(Timing::KernelDuration)?;
+        let facts = place.facts()?;
+        // Only a GPU's traffic is counted, and a CPU takes long over a large buffer.
+        let is_gpu = facts.as_ref().is_some_and(|facts| facts.is_gpu);
+        let bytes = if is_gpu {
+            (8 * cache_bytes(facts.as_ref())).max(LEAST_OPENCL_GPU_BYTES)
+        } else {
+            1 << 20
+        };
+        let evictor = Evictor::of_size(&place, bytes)?;
+        Ok(Self(place, evictor.ok_or(Error::Unavailable("there is no device".into()))?))
+    }
+
+    pub fn bytes(&self) -> usize {
+        8 * match &self.1 {
+            Evictor::Cuda(_, scratch) => scratch.words,
+            Evictor::OpenCl { words, .. } => *words,
+        }
+    }
+
+    /// Launches it so many times, and waits.
+    pub fn run(&self, launches: u64) -> Result<(), Error> {
+        (0..launches).try_for_each(|_| self.1.launch())?;
+        self.0.finish()
     }
 }

@@ -36,6 +36,8 @@ mod timer;
 mod watch;
 
 pub use agent::Agent;
+#[doc(hidden)]
+pub use aids::MemoryReader;
 pub use bench::{Bench, Outcome, Subject, duration};
 pub use device::{ClockLock, Device, Setting, Status};
 pub use error::{Error, Failure};

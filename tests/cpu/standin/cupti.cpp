@@ -11,7 +11,10 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
+
+#include "activity.h"
 
 #define MAY_FAIL                                                                    \
   std::lock_guard<std::recursive_mutex> held(state.lock);                           \
@@ -42,7 +45,14 @@ static const auto& functions = *new std::map<int, const char*>{
     FUNCTION(cuLaunchKernel), FUNCTION(cuGraphLaunch), FUNCTION(cuStreamSynchronize_ptsz),
     FUNCTION(cuMemcpyHtoD_v2), FUNCTION(cuMemAlloc_v2), FUNCTION(cuMemAllocManaged),
     FUNCTION(cuModuleLoadData), FUNCTION(cuMemCreate), FUNCTION(cuMemMap), FUNCTION(cuMemUnmap),
-    FUNCTION(cuMemRelease), FUNCTION(cuCtxGetCurrent)};
+    FUNCTION(cuMemRelease), FUNCTION(cuCtxGetCurrent), FUNCTION(cuStreamBeginCapture_v2),
+    FUNCTION(cuStreamEndCapture)};
+
+#if CUPTI_API_VERSION >= 26 && CUPTI_API_VERSION < 130100
+#include "counters.h"
+#else
+static size_t profile_launch(const char*, uintptr_t, const Activity&) { return 1; }
+#endif
 
 static void close_buffer() {
   Buffer buffer = state.current;
@@ -152,7 +162,8 @@ CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t* dropp
 }
 CUptiResult cuptiFinalize() { abort(); }
 
-// What follows is the script's side.
+// What follows is the script's side. A launch has these blocks, threads, registers and shared bytes.
+long standin_shape[4];
 void standin_resource(int id, uintptr_t context) {
   CUpti_ResourceData data = {CUcontext(context)};
   notify(CUPTI_CB_DOMAIN_RESOURCE, id, &data);
@@ -194,19 +205,32 @@ void standin_call(const char* name, uint64_t start, uint64_t end, long correlati
     if (!strcmp(name, known)) return call(id, start, end, correlation, parameters, CUDA_SUCCESS);
   abort();
 }
-// A launch on the stand-in driver.
-void standin_launch(const char* name, uint64_t start, uint64_t end, uintptr_t context, long graph, CUresult status) {
-  std::lock_guard<std::recursive_mutex> held(state.lock);
+// A launch on the stand-in driver: its entry, and then its kernel and exit.
+static thread_local struct { CUpti_CallbackData data; uint64_t scratch; CUresult status; } launch;
+void standin_enter(const char* name, uintptr_t context) {
   static uint32_t correlation;
-  timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  const uint64_t now = time.tv_sec * 1000000000ull + time.tv_nsec;
-  call(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, now, now, ++correlation, nullptr, status);
+  launch = {{CUPTI_API_ENTER, "cuLaunchKernel", nullptr, &launch.status, name, CUcontext(context), uint32_t(context), &launch.scratch}};
+  launch.data.correlationId = __atomic_add_fetch(&correlation, 1, __ATOMIC_SEQ_CST);
+  notify(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &launch.data);
+}
+// Each pass of a replay has its own record, unless STANDIN_SILENT is set.
+void standin_exit(const Activity* activity, long graph, CUresult status) {
+  std::unique_lock<std::recursive_mutex> held(state.lock);
+  if (state.functions.count(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel))
+    call(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, now(), now(), launch.data.correlationId, nullptr, status);
   KERNEL record = {};
-  record.name = state.names.insert(name).first->c_str();
-  record.start = start, record.end = end, record.deviceId = context - 1, record.contextId = context;
-  record.correlationId = correlation, record.graphId = graph;
-  if (!status) emit_if_on(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, record);
+  record.name = state.names.insert(launch.data.symbolName).first->c_str();
+  record.start = activity->start, record.end = activity->end, record.deviceId = activity->device;
+  record.contextId = launch.data.contextUid, record.correlationId = launch.data.correlationId, record.graphId = graph;
+  record.gridY = record.gridZ = record.blockY = record.blockZ = 1;
+  record.gridX = standin_shape[0], record.blockX = standin_shape[1];
+  record.registersPerThread = standin_shape[2], record.dynamicSharedMemory = standin_shape[3];
+  const size_t passes = status ? 0 : profile_launch(record.name, record.contextId, *activity);
+  for (size_t pass = 0; pass < passes && !(passes > 1 && getenv("STANDIN_SILENT")); pass++)
+    emit_if_on(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, record);
+  held.unlock();
+  launch.status = status, launch.data.callbackSite = CUPTI_API_EXIT;
+  notify(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &launch.data);
 }
 void standin_record_of_kind(long kind) { emit(CUpti_Activity{CUpti_ActivityKind(kind)}); }
 void standin_drop(long count) { state.dropped += count; }

@@ -14,15 +14,9 @@
 #include <utility>
 #include <vector>
 
-static int setting(const char* name, int otherwise) {
-  return getenv(name) ? atoi(getenv(name)) : otherwise;
-}
-static int physical(CUdevice device) { return setting("STANDIN_REVERSED", 0) ? 1 - device : device; }
+#include "activity.h"
 
-static uint64_t now() {
-  timespec time;
-  return clock_gettime(CLOCK_MONOTONIC, &time), time.tv_sec * 1000000000ull + time.tv_nsec;
-}
+static int physical(CUdevice device) { return setting("STANDIN_REVERSED", 0) ? 1 - device : device; }
 
 // A context's handle is its device plus one.
 static thread_local std::vector<uintptr_t> stack;
@@ -39,11 +33,17 @@ extern "C" {
 // The script's side. Each spin of a million cycles or more raises the clock by `standin_waking`.
 long standin_megahertz = 2000, standin_waking = 0, standin_fault = 0;
 
+thread_local double standin_rates[6];
+void standin_set_rates(const double* rates) { std::copy_n(rates, 6, standin_rates); }
+
 // Only the first `reported` of its nanoseconds are in the record.
 void standin_run(const char* name, long nanos, long reported, long graph, long status) {
-  uint64_t start = std::max(now(), busy_until[current()].load());
-  tell_cupti("standin_launch", name, start, start + reported, current(), graph, status);
-  if (!status) busy_until[current()] = start + nanos;
+  tell_cupti("standin_enter", name, current());
+  const uint64_t start = std::max(now(), busy_until[current()].load());
+  Activity activity = {current() - 1, start, start + reported};
+  std::copy_n(standin_rates, 6, activity.rates);
+  if (!status) busy_until[current()] = start + nanos, activity.publish();
+  tell_cupti("standin_exit", &activity, graph, status);
 }
 
 CUresult cuInit(unsigned) {
@@ -53,10 +53,10 @@ CUresult cuInit(unsigned) {
 }
 CUresult cuGetErrorName(CUresult, const char** name) { return *name = "STANDIN_ERROR", CUDA_SUCCESS; }
 CUresult cuDriverGetVersion(int* version) { return *version = setting("STANDIN_DRIVER", 13000), CUDA_SUCCESS; }
-CUresult cuDeviceGetCount(int* count) { return *count = 2, started ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED; }
+CUresult cuDeviceGetCount(int* count) { return *count = setting("STANDIN_DEVICES", 2), started ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED; }
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { return *device = ordinal, CUDA_SUCCESS; }
 CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
-  return snprintf(name, size, "Stand-in %d", physical(device)), CUDA_SUCCESS;
+  return snprintf(name, size, "Stand-in %d%s", physical(device), getenv("STANDIN_MIG") ? " MIG 1g.10gb" : ""), CUDA_SUCCESS;
 }
 CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
   return memset(uuid, 1 + physical(device), sizeof *uuid), CUDA_SUCCESS;
@@ -69,6 +69,15 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
                                     {CU_DEVICE_ATTRIBUTE_CLOCK_RATE, 2000000},
                                     {CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 1000000},
                                     {CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 4000}};
+  const std::map<int, int> hopper = {{CU_DEVICE_ATTRIBUTE_WARP_SIZE, 32},
+                                     {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 132},
+                                     {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 2048},
+                                     {CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR, 32},
+                                     {CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR, 65536},
+                                     {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, 228 << 10},
+                                     {CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK, 1024},
+                                     {133, setting("STANDIN_MPS", 0)}};
+  if (getenv("STANDIN_HOPPER") && hopper.count(attribute)) return *value = hopper.at(attribute), CUDA_SUCCESS;
   return *value = known.count(attribute) ? known.at(attribute) : attribute, CUDA_SUCCESS;
 }
 
@@ -97,9 +106,10 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
 }
 CUresult cuMemAlloc(CUdeviceptr*, size_t) { return CUresult(setting("STANDIN_ALLOCATION_STATUS", 0)); }
 CUresult cuMemFree(CUdeviceptr) { return CUDA_SUCCESS; }
-CUresult cuLaunchKernel(CUfunction kernel, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, void** arguments, void**) {
+CUresult cuLaunchKernel(CUfunction kernel, unsigned blocks, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, void** arguments, void**) {
   const long cycles = std::string((char*)kernel) == "kernscope_spin" ? *(long*)arguments[0] : 20000;
-  const long nanos = 500 + cycles * 1000 / standin_megahertz;
+  long nanos = 500 + cycles * 1000 / standin_megahertz;
+  if (getenv("STANDIN_HOPPER")) standin_rates[0] = 1, standin_rates[4] = 800, nanos = blocks * 4096l / setting("STANDIN_READ_RATE", 800);
   if (cycles >= 1000000) standin_megahertz = std::min(2000l, standin_megahertz + standin_waking);
   return standin_run((char*)kernel, nanos, nanos, 0, 0), CUDA_SUCCESS;
 }

@@ -30,3 +30,20 @@ def cupti():
 def subscribe():
     """As another profiler would. It gives CUPTI's status."""
     return cupti().cuptiSubscribe(None, ctypes.CDLL(None).getpid, None)
+
+
+# Resident, issuing, tensor and warps as shares, then bytes read and written in a nanosecond.
+STREAMING = (1, 0.1, 0, 0.8, 500, 300)
+COMPUTING = (1, 0.9, 0, 0.6, 0, 0)
+WAITING = (1, 0.1, 0, 0.24, 100, 0)
+
+
+def work(name, micros, rates, shape=(10_000, 256, 32, 0), **options):
+    """`shape` is blocks, threads, registers and shared bytes."""
+    driver.standin_set_rates((ctypes.c_double * 6)(*rates))
+    (ctypes.c_long * 4).in_dll(cupti(), "standin_shape")[:] = shape
+    launch(micros, name, **options)
+
+
+def wait():
+    driver.cuCtxSynchronize()

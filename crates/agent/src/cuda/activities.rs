@@ -12,6 +12,7 @@ use kernscope_vendor::cupti::{
 
 use super::Tracer;
 use crate::log::Log;
+use crate::process::lock;
 
 /// # Safety
 /// `buffer` must be the valid part of one that CUPTI has completed.
@@ -132,9 +133,7 @@ impl Reader<'_> {
         let op = self.log.catalog.op(op);
         let device = self.log.device(Backend::Cuda, device.into());
         let queue = self.log.catalog.queue(Queue { device, context, stream });
-        if end == 0 && self.is_forced {
-            return self.log.unfinished(op, queue);
-        }
+
         let work = Work {
             start: Time(start),
             op,
@@ -145,7 +144,11 @@ impl Reader<'_> {
             bytes,
             ..Work::default()
         };
-        self.log.work(work, Time(end), is_kernel);
+        match &self.tracer.exact {
+            Some(exact) if lock(&exact.ledger).claims(&work, context, is_kernel) => {}
+            _ if end == 0 && self.is_forced => self.log.unfinished(op, queue),
+            _ => self.log.work(work, Time(end), is_kernel),
+        }
     }
 
     #[inline]

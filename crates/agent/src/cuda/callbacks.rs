@@ -1,4 +1,4 @@
-//! CUPTI's callbacks, which run on the program's threads and must not call the driver.
+//! CUPTI's callbacks, which run on the program's threads. Only exact mode calls the driver in them.
 
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::Ordering::Relaxed;
@@ -59,6 +59,9 @@ pub fn context_created(tracer: &Tracer) {
 }
 
 unsafe fn context_destroyed(tracer: &Tracer, resource: &ResourceCallback) {
+    if let Some(exact) = &tracer.exact {
+        exact.context_ends(resource.context.addr());
+    }
     // SAFETY: the context is alive until this callback returns.
     if let Ok(context) = unsafe { tracer.cupti.context_id(resource.context) } {
         let (time, change) = (Time::now(), MemoryChange::ContextDestroyed);
@@ -79,25 +82,31 @@ unsafe fn fatal_error(tracer: &Tracer, state: &StateCallback) {
     tracer.recorder.store_notes();
 }
 
-unsafe fn driver_call(tracer: &Tracer, id: CallbackId, call: &ApiCallback) {
+unsafe fn driver_call(tracer: &'static Tracer, id: CallbackId, call: &ApiCallback) {
     // SAFETY: CUPTI keeps the scratch word from the call's entry to its exit.
     let (Some(function), Some(entered)) =
         (tracer.functions.get(id), unsafe { call.scratch.as_mut() })
     else {
         return;
     };
-    let now = Time::now();
     if call.site == Site::ENTER {
-        *entered = now.0;
+        if let Some(exact) = &tracer.exact {
+            // SAFETY: this is that function's entry.
+            unsafe { exact.enter(tracer, function, call) };
+        }
+        *entered = Time::now().0;
         return;
+    }
+    // SAFETY: at a call's exit, its status is there and its arguments are still valid.
+    let (now, succeeded) = (Time::now(), unsafe { call.status.as_ref() } == Some(&0));
+    if let Some(exact) = &tracer.exact {
+        exact.exit(tracer, function, call.correlation, succeeded);
     }
     let mut log = tracer.recorder.log();
     let (start, name) = (Time(*entered), log.catalog.name(function.name.as_bytes()));
     let (class, thread, correlation) = (function.class, thread_id(), call.correlation);
     log.call(Call { start, name, class, thread, correlation, ..Call::default() }, now);
 
-    // SAFETY: at a call's exit, its status is there and its arguments are still valid.
-    let succeeded = unsafe { call.status.as_ref() } == Some(&0);
     if function.submits() {
         log.launched(start, thread, correlation, succeeded);
     }

@@ -18,6 +18,10 @@ impl Function {
         matches!(self.class, CallClass::Launch | CallClass::BlockingCopy)
     }
 
+    pub fn begins_capture(&self) -> bool {
+        self.name.starts_with("cuStreamBeginCapture")
+    }
+
     /// Frequent calls are cheaper as activity records. The rest use callbacks, since CUPTI gives
     /// no record for an allocating call while it records allocations.
     pub fn is_frequent(&self) -> bool {
@@ -85,7 +89,9 @@ fn class_of(name: &str) -> Option<CallClass> {
         | "cuCtxDestroy"
         | "cuDevicePrimaryCtxRetain"
         | "cuDevicePrimaryCtxReset" => CallClass::Other,
-        _ if starts_with(&["cuGraphInstantiate"]) => CallClass::Other,
+        _ if starts_with(&["cuGraphInstantiate", "cuStreamBeginCapture", "cuStreamEndCapture"]) => {
+            CallClass::Other
+        }
         _ => return None,
     })
 }

@@ -11,7 +11,7 @@ use kernscope_vendor::cuda::Driver;
 use kernscope_vendor::cupti::{self, CallbackId, Cupti, Domain, Status, Subscriber};
 use kernscope_vendor::{Error, loaded};
 
-use super::{Control, FIX, Functions, GUARD, TRACER, Tracer, buffers, callbacks, versions};
+use super::{Control, Exact, FIX, Functions, GUARD, TRACER, Tracer, buffers, callbacks, versions};
 use crate::lifecycle;
 use crate::process::lock;
 use crate::recorder::Recorder;
@@ -84,6 +84,7 @@ fn start(recorder: &'static Recorder, earlier: Option<String>) -> Result<&'stati
     let (tracer, _) = TRACER.set(Tracer {
         recorder,
         functions: Functions::new(&cupti),
+        exact: Exact::requested().filter(|_| recorder.has_run()),
         cupti_path: CString::new(cupti.path.as_os_str().as_bytes()).unwrap_or_default(),
         driver,
         cupti,
@@ -113,7 +114,7 @@ fn start(recorder: &'static Recorder, earlier: Option<String>) -> Result<&'stati
 /// Tries each copy of CUPTI in turn, and reports why the best one failed.
 fn subscribe(driver: &Driver, earlier: Option<String>) -> Result<(Cupti, Subscriber), Failure> {
     let mut first_cause = None;
-    for path in cupti::candidates(driver.version.major()) {
+    for path in cupti::candidates(driver.version.major(), None) {
         // SAFETY: the path has CUPTI's name, or the user gave it as CUPTI's.
         let (error, with) = match unsafe { Cupti::load(&path) } {
             Err(Error::Load(_)) if path.parent() == Some("".as_ref()) => continue,

@@ -3,6 +3,7 @@
 mod activities;
 mod buffers;
 mod callbacks;
+mod exact;
 mod functions;
 mod injection;
 mod virtual_memory;
@@ -14,15 +15,16 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, OnceLock};
 
 pub use injection::on_claim;
-use kernscope_format::{Backend, NoticeKind, Time};
+use kernscope_format::{Backend, Device, Limits, NoticeKind, Time};
 use kernscope_vendor::Error;
-use kernscope_vendor::cuda::Driver;
+use kernscope_vendor::cuda::{self, Attribute, Driver};
 use kernscope_vendor::cupti::{Cupti, Domain, Kind, Subscriber};
 
 use crate::guard::Guard;
 use crate::process::{PerProcess, lock};
 use crate::recorder::{Flush, Recorder, Source};
 use buffers::Buffers;
+use exact::Exact;
 use functions::Functions;
 use virtual_memory::VirtualMemory;
 pub use watch::{drain, unwatch, watch};
@@ -40,6 +42,7 @@ struct Tracer {
     cupti: Cupti,
     cupti_path: CString,
     functions: Functions,
+    exact: Option<Exact>,
     buffers: Mutex<Buffers>,
     virtual_memory: Mutex<VirtualMemory>,
     /// Held over our own flushes and switches. Callbacks never take it.
@@ -98,7 +101,7 @@ impl Tracer {
             let by_callback =
                 || self.cupti.set_callback(control.subscriber, (Domain::DRIVER_API, id), on);
             // With device work alone switched on, CUPTI 13.0 gives no records of single functions.
-            let by_record = (has_run && function.is_frequent())
+            let by_record = (has_run && function.is_frequent() && self.exact.is_none())
                 .then(|| self.cupti.set_function_records(id, on));
             // CUPTI lists some functions that it cannot trace; device work does not depend on them.
             let _ = by_record.flatten().unwrap_or_else(by_callback);
@@ -118,9 +121,17 @@ impl Tracer {
                     format!("{versions} is too old for the {name}. {FIX}"),
                 );
             }
+            let (limits, peak_bytes_per_second) =
+                (limits(self.driver, &device), self.driver.peak_bytes_per_second(&device));
             let mut log = self.recorder.log();
             let id = log.device(Backend::Cuda, ordinal.into());
-            log.describe(id, device.name, device.uuid);
+            log.describe(Device {
+                id,
+                name: device.name,
+                key: device.uuid,
+                limits,
+                peak_bytes_per_second,
+            });
         }
     }
 
@@ -148,6 +159,10 @@ impl Tracer {
             self.is_detached.store(true, Relaxed);
         }
         self.count_dropped();
+        if let Some(exact) = &self.exact {
+            let mut log = self.recorder.log();
+            self.kernels.fetch_add(lock(&exact.ledger).store(&mut log, is_last), Relaxed);
+        }
         let held_since = lock(&self.buffers).oldest_lent().filter(|&since| since < began);
         if is_last {
             self.check_nothing_is_missing(held_since.is_some());
@@ -211,4 +226,22 @@ const FIX: &str = "Install the CUPTI of the driver's CUDA version (`pip install 
 fn versions(cupti: &Cupti, driver: &Driver) -> String {
     let (version, path) = (cupti.version, cupti.path.display());
     format!("CUPTI {version} ({path}) on a CUDA {} driver", driver.version)
+}
+
+/// The driver does not tell the granules, which are those of Volta and later.
+fn limits(driver: &Driver, device: &cuda::Device) -> Option<Limits> {
+    let number = |attribute| driver.attribute(device, attribute).ok();
+    let threads_per_warp = number(Attribute::WARP_SIZE).filter(|_| device.compute_major >= 7)?;
+    Some(Limits {
+        cores: number(Attribute::MULTIPROCESSOR_COUNT)?,
+        threads_per_warp,
+        warps: number(Attribute::MAX_THREADS_PER_MULTIPROCESSOR)?.checked_div(threads_per_warp)?,
+        blocks: number(Attribute::MAX_BLOCKS_PER_MULTIPROCESSOR)?,
+        registers: number(Attribute::MAX_REGISTERS_PER_MULTIPROCESSOR)?,
+        register_files: 4,
+        register_granule: 256,
+        shared_bytes: number(Attribute::MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
+        shared_reserve: number(Attribute::RESERVED_SHARED_MEMORY_PER_BLOCK)?,
+        shared_granule: if device.compute_major < 8 { 256 } else { 128 },
+    })
 }

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use kernscope_format::{Backend, DeviceId, Queue, QueueId};
+use kernscope_format::{Backend, Device, DeviceId, Queue, QueueId};
 use kernscope_vendor::format_uuid;
 use kernscope_vendor::opencl::*;
 
@@ -67,7 +67,7 @@ pub unsafe fn device_id(tracer: &Tracer, device: cl_device_id) -> DeviceId {
     let id = log.device(Backend::OpenCl, device.addr() as u64);
     let uuid = uuid.filter(|uuid| *uuid != [0; 16]);
     let key = uuid.map_or_else(|| format!("{name} {}", id.0), format_uuid);
-    log.describe(id, name, key);
+    log.describe(Device { id, name, key, ..Device::default() });
     drop(log);
     tracer.state().devices.insert(device.addr(), id);
     id

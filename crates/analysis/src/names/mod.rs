@@ -4,6 +4,6 @@ mod demangle;
 mod short;
 mod text;
 
-pub use demangle::{demangled, plain_name};
+pub use demangle::plain_name;
 pub use short::ShortNames;
 pub use text::{printable, shortened, text};

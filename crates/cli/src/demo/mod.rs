@@ -30,7 +30,7 @@ pub fn profile(demo: &Demo) -> Result<ExitCode> {
     let scratch = tempfile::tempdir()?;
     let temporary = Destination { output: Some(scratch.path().into()), ..Destination::default() };
     let (status, directory) =
-        launch::record(&command, if is_kept { &demo.destination } else { &temporary })?;
+        launch::record(&command, if is_kept { &demo.destination } else { &temporary }, None)?;
     if !status.success() {
         return Ok(ExitCode::FAILURE);
     }
@@ -38,7 +38,7 @@ pub fn profile(demo: &Demo) -> Result<ExitCode> {
     println!();
     let stored_in = is_kept.then_some(directory.as_path());
     render::summary(
-        &launch::open_when_settled(&directory)?,
+        &kernscope_format::Run::open(&directory)?,
         stored_in,
         &Choice::default(),
         std::io::stdout(),

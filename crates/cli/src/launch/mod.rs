@@ -15,13 +15,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use kernscope::Libraries;
-use kernscope_format::{Exit, Identity, Launch, Note, Run, Time};
+use kernscope_format::{Exit, Identity, Launch, Note, Process, Run, Time};
 use object::elf::{FileHeader64, PT_INTERP};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{Endianness, ReadCache};
 pub use witness::serve_as_witness;
 
 use crate::arguments::{self, Destination};
+use crate::counters::Counting;
 use crate::{complain, render};
 use directory::RunDirectory;
 use signals::Relay;
@@ -33,7 +34,8 @@ const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 pub fn run(arguments: &arguments::Run) -> Result<ExitCode> {
-    let (status, directory) = match record(&arguments.command, &arguments.destination) {
+    let counting = Counting::begin(&arguments.counters, &arguments.choice, &arguments.command[0])?;
+    let (status, directory) = match record(&arguments.command, &arguments.destination, counting) {
         Err(error) if error.is::<CannotStart>() => {
             complain(&format!("{error:#}"));
             let cause = error.downcast_ref::<std::io::Error>();
@@ -43,7 +45,7 @@ pub fn run(arguments: &arguments::Run) -> Result<ExitCode> {
         outcome => outcome?,
     };
     let summarise = |directory: &Path| {
-        let run = open_when_settled(directory)?;
+        let run = Run::open(directory)?;
         match arguments.quiet {
             true => Ok(()),
             false => render::summary(&run, Some(directory), &arguments.choice, std::io::stderr()),
@@ -69,11 +71,13 @@ impl std::fmt::Display for CannotStart {
 pub fn record(
     command: &[OsString],
     destination: &Destination,
+    mut counting: Option<Counting>,
 ) -> Result<(ExitStatus, Option<PathBuf>)> {
     let relay = Relay::start().context("cannot watch for signals")?;
     let launch = Launch {
         command: command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
         statically_linked: is_statically_linked(&command[0]).unwrap_or(false),
+        counts: counting.is_some(),
     };
     let libraries =
         Libraries::unpack().inspect_err(|error| complain(&format!("{error}; nothing is recorded")));
@@ -85,10 +89,12 @@ pub fn record(
     program.args(&command[1..]);
     if let (Some(directory), Ok(libraries)) = (&directory, &libraries) {
         environment::inject(&mut program, libraries, &directory.absolute);
+        counting.iter_mut().for_each(|it| it.direct(&mut program, &directory.absolute));
     }
     let status = match relay.spawn(&mut program) {
         Ok(child) => relay.wait(child)?,
         Err(error) => {
+            drop(counting);
             if let Some(directory) = directory {
                 directory.abandon();
             }
@@ -100,23 +106,20 @@ pub fn record(
         // The writer counts a failure in the run itself.
         let _ = directory.writer.note(Note::Exit(exit));
     }
+    if let Some(directory) = &directory {
+        wait_for_stragglers(&directory.absolute);
+    }
+
     Ok((status, directory.map(|directory| directory.path)))
 }
 
-pub fn open_when_settled(directory: &Path) -> Result<Run> {
+fn wait_for_stragglers(directory: &Path) {
     let (here, deadline) = (Identity::of_this_process(), Instant::now() + STRAGGLER_WAIT);
-    loop {
-        let run = Run::open(directory)?;
-        let mut open =
-            run.processes.iter().filter(|process| process.launch.is_none() && process.is_open());
-        // One that has ended since we read may have stored more, so it takes one more look.
-        let ended_before =
-            |process: &kernscope_format::Process| process.identity.is_alive(&here) != Some(true);
-        if open.clone().next().is_none() || Instant::now() > deadline {
-            return Ok(run);
-        } else if open.all(ended_before) {
-            return Ok(Run::open(directory)?);
-        }
+    let is_at_work =
+        |it: &Process| it.is_agent() && it.is_open() && it.identity.is_alive(&here) == Some(true);
+    while Instant::now() < deadline
+        && Run::open(directory).is_ok_and(|run| run.processes.iter().any(is_at_work))
+    {
         std::thread::sleep(STRAGGLER_POLL);
     }
 }

@@ -32,6 +32,7 @@ pub fn write(report: &Report, view: View, out: impl Write) -> io::Result<()> {
                 .iter()
                 .map(|row| (inert(&row.name), row.class, row.calls, row.total_ns, row.max_ns)),
         ),
+        View::Counters => super::counters::csv(report, out),
         View::Summary | View::Kernels | View::Trace => kernels(report, out),
     }
 }
@@ -39,7 +40,7 @@ pub fn write(report: &Report, view: View, out: impl Write) -> io::Result<()> {
 fn kernels(report: &Report, out: impl Write) -> io::Result<()> {
     let titles = "name calls total_ns share median_ns min_ns max_ns p99_ns untimed \
                   grid grid_unit block registers static_shared_bytes dynamic_shared_bytes local_bytes_per_thread \
-                  device host pid rank stream symbol";
+                  theoretical_occupancy_percent occupancy_limiter replayed device host pid rank stream symbol";
     Table::new(out, titles)?.all(report.kernels.iter().map(|row| {
         let (shape, process) = (row.shape, row.process.map(|index| &report.processes[index]));
         let times = (row.total_ns, row.share, row.median_ns, row.min_ns, row.max_ns, row.p99_ns);
@@ -60,6 +61,11 @@ fn kernels(report: &Report, out: impl Write) -> io::Result<()> {
             row.untimed,
             sizes,
             resources,
+            (
+                row.occupancy.map(|it| it.theoretical_percent),
+                row.occupancy.map(|it| it.limiter),
+                row.replayed,
+            ),
             row.device,
             process,
             row.stream,

@@ -1,5 +1,6 @@
 //! `kernscope report`, and the summary of `kernscope run`.
 
+mod counters;
 mod csv;
 mod sections;
 mod trace;
@@ -9,9 +10,9 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use anstream::stream::{AsLockedWrite, RawStream};
-use anyhow::Result;
-use kernscope_analysis::{Report, Selection};
-use kernscope_format::{Identity, Run};
+use anyhow::{Result, ensure};
+use kernscope_analysis::{Order, Report, Selection};
+use kernscope_format::{Identity, Process, Run};
 use kernscope_render::Page;
 
 use crate::arguments::{self, Choice, Format, View};
@@ -25,12 +26,22 @@ const MOST_GAPS: usize = 1000;
 pub fn report(arguments: &arguments::Report) -> Result<()> {
     let run = Run::open(&arguments.directory)?;
     let (view, format, choice) = (arguments.view, arguments.format, &arguments.choice);
+    if view == View::Counters || format == Format::Pti {
+        let has_counters = |it: &Process| {
+            it.sampling.is_some() || it.launch.as_ref().is_some_and(|launch| launch.counts)
+        };
+        ensure!(
+            run.processes.iter().any(has_counters),
+            "this run has no counters; record one with `kernscope run --counters`"
+        );
+    }
     if format == Format::Table && view != View::Trace {
         return table(&run, None, view, choice, io::stdout());
     }
-    let selection = selection(choice, Selection::default());
+    let has_counters = matches!(format, Format::Json | Format::Pti) || view == View::Counters;
+    let selection = selection(choice, view, Selection { has_counters, ..Selection::default() });
     let mut out = BufWriter::new(io::stdout().lock());
-    if view == View::Trace {
+    if view == View::Trace && format != Format::Pti {
         trace::write(&run, &selection, format, &mut out)?;
     } else {
         let report = Report::new(&run, &selection, &Identity::of_this_process())?;
@@ -38,7 +49,10 @@ pub fn report(arguments: &arguments::Report) -> Result<()> {
             serde_json::to_writer_pretty(&mut out, &report).map_err(io::Error::from)?;
             writeln!(out)?;
         } else {
-            csv::write(&report, view, &mut out)?;
+            match format {
+                Format::Pti => counters::pti(&report, &mut out)?,
+                _ => csv::write(&report, view, &mut out)?,
+            }
             report.notices.iter().for_each(|notice| complain(&notice.message));
         }
     }
@@ -64,12 +78,15 @@ where
     S: RawStream + AsLockedWrite + AsFd,
 {
     let mut page = Page::for_stream(&stream);
-    let mut defaults =
-        Selection { name_width: sections::name_width(&page), ..Selection::default() };
+    let mut defaults = Selection {
+        name_width: sections::name_width(&page, run),
+        has_counters: matches!(view, View::Summary | View::Counters),
+        ..Selection::default()
+    };
     if view == View::Summary {
         (defaults.top, defaults.gaps) = (SUMMARY_KERNELS, SUMMARY_GAPS);
     }
-    let selection = selection(choice, defaults);
+    let selection = selection(choice, view, defaults);
     let report = Report::new(run, &selection, &Identity::of_this_process())?;
     sections::write(&mut page, &report, view, selection.grouping);
     if let Some(directory) = stored_in {
@@ -78,11 +95,13 @@ where
     Ok(page.print(stream)?)
 }
 
-fn selection(choice: &Choice, defaults: Selection) -> Selection {
+fn selection(choice: &Choice, view: View, defaults: Selection) -> Selection {
+    let chosen = choice.selection(view);
     Selection {
         top: choice.top.unwrap_or(defaults.top),
         gaps: choice.top.map_or(defaults.gaps, |top| top.min(MOST_GAPS)),
         name_width: defaults.name_width,
-        ..choice.selection()
+        has_counters: defaults.has_counters || chosen.order == Order::Gain,
+        ..chosen
     }
 }

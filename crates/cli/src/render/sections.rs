@@ -4,20 +4,27 @@ use std::path::Path;
 
 use kernscope_analysis::units::{bandwidth, bytes, count, counted, duration, moment, percent};
 use kernscope_analysis::{
-    CallRow, Cause, DeviceRow, GapRow, Grouping, KernelRow, Report, Shape, TransferRow, shortened,
-    transfer_label,
+    CallRow, Cause, DeviceRow, GapRow, Grouping, KernelRow, Limiter, Occupancy, Report, Shape,
+    TransferRow, shortened, transfer_label,
 };
-use kernscope_format::{CallClass, GridUnit, Nanos};
+use kernscope_format::{CallClass, GridUnit, Nanos, Process, Run};
 use kernscope_render::{Page, figure, words};
 
+use super::counters;
 use crate::arguments::View;
 
 /// What the kernel table's figures take, with ten million calls.
 const FIGURES_WIDTH: usize = 60;
+/// With it, the figures are as wide as those of the counters.
+const OCCUPANCY_WIDTH: usize = 6;
 const MOST_FINDINGS_IN_SUMMARY: usize = 4;
 
-pub fn name_width(page: &Page) -> usize {
-    page.width - FIGURES_WIDTH
+pub fn name_width(page: &Page, run: &Run) -> usize {
+    let is_wider = |process: &Process| {
+        process.sampling.is_some() || process.devices.values().any(|it| it.limits.is_some())
+    };
+    let has_occupancy = run.processes.iter().any(is_wider);
+    page.width - FIGURES_WIDTH - if has_occupancy { OCCUPANCY_WIDTH } else { 0 }
 }
 
 pub fn write(page: &mut Page, report: &Report, view: View, grouping: Grouping) {
@@ -28,6 +35,13 @@ pub fn write(page: &mut Page, report: &Report, view: View, grouping: Grouping) {
     }
     if shows(View::Kernels) {
         kernels(page, report, grouping, view);
+    }
+    if shows(View::Counters) && counters::exist(report) {
+        counters::write(page, report, grouping, view == View::Summary);
+    }
+    if view == View::Counters {
+        unlisted(page, report, view);
+        counters::sampling(page, report);
     }
     if shows(View::Transfers) && !report.transfers.is_empty() {
         transfers(page, &report.transfers);
@@ -41,7 +55,7 @@ pub fn write(page: &mut Page, report: &Report, view: View, grouping: Grouping) {
     completeness(page, report);
 }
 
-fn time(nanos: impl Into<Option<Nanos>>) -> Option<String> {
+pub fn time(nanos: impl Into<Option<Nanos>>) -> Option<String> {
     nanos.into().map(|nanos| duration(nanos).replace(' ', ""))
 }
 
@@ -124,21 +138,44 @@ fn kernels(page: &mut Page, report: &Report, grouping: Grouping, view: View) {
         figure("max", |row: &KernelRow| time(row.max_ns)),
         figure("p99", |row: &KernelRow| time(row.p99_ns)),
     ];
+    let has_occupancy = rows.iter().any(|row| row.occupancy.is_some());
+    if has_occupancy {
+        columns.push(figure("occ", |row: &KernelRow| row.occupancy.map(occupancy)));
+    }
     if rows.iter().any(|row| row.untimed > 0) {
         columns.push(figure("untimed", |row: &KernelRow| Some(count(row.untimed))));
     }
-    page.table_with_notes(&columns, rows, |row| {
-        let process = row.process.map(|index| &report.processes[index]);
-        let parts = [
-            process.map(|process| format!("{} (pid {})", process.program, process.pid)),
-            process.and_then(|process| process.rank).map(|rank| format!("rank {rank}")),
-            row.device.map(|device| format!("device {device}")),
-            row.stream.map(|stream| format!("stream {stream}")),
-            row.shape.filter(|_| grouping.shape).map(shape),
-        ];
-        Some(parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
-            .filter(|note| !note.is_empty())
-    });
+    page.table_with_notes(&columns, rows, |row| identity(report, row, grouping));
+    unlisted(page, report, view);
+    if has_occupancy {
+        page.line("occ is theoretical occupancy, limited by (r)egisters, (s)hared memory or (b)lock size.");
+    }
+}
+
+fn occupancy(occupancy: Occupancy) -> String {
+    let letter = match occupancy.limiter {
+        _ if occupancy.theoretical_percent >= 99.5 => "",
+        Limiter::Registers => "r",
+        Limiter::SharedMemory => "s",
+        Limiter::Warps | Limiter::Blocks => "b",
+    };
+    format!("{:.0}%{letter}", occupancy.theoretical_percent)
+}
+
+/// What tells a row from the others of its name.
+pub fn identity(report: &Report, row: &KernelRow, grouping: Grouping) -> Option<String> {
+    let process = row.process.map(|index| &report.processes[index]);
+    let parts = [
+        process.map(|process| format!("{} (pid {})", process.program, process.pid)),
+        process.and_then(|process| process.rank).map(|rank| format!("rank {rank}")),
+        row.device.map(|device| format!("device {device}")),
+        row.stream.map(|stream| format!("stream {stream}")),
+        row.shape.filter(|_| grouping.shape).map(shape),
+    ];
+    parts.into_iter().flatten().reduce(|a, b| format!("{a}, {b}"))
+}
+
+fn unlisted(page: &mut Page, report: &Report, view: View) {
     if report.unlisted_kernels > 0 {
         let (more, total) =
             (count(report.unlisted_kernels as u64), duration(report.unlisted_kernel_ns));
@@ -238,7 +275,7 @@ fn calls(page: &mut Page, rows: &[CallRow]) {
 
 fn completeness(page: &mut Page, report: &Report) {
     let counts = &report.completeness;
-    let verdict = match (counts.complete, counts.timed) {
+    let verdict = match (counts.complete, counts.timed + counts.replayed) {
         (true, 0) => "No device work:",
         (true, _) => "Complete:",
         (false, _) => "INCOMPLETE:",

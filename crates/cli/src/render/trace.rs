@@ -12,7 +12,7 @@ use crate::arguments::Format;
 use crate::complain;
 
 pub fn write(run: &Run, selection: &Selection, format: Format, out: &mut impl Write) -> Result<()> {
-    let brief = Selection { top: 0, gaps: 0, ..selection.clone() };
+    let brief = Selection { top: 0, gaps: 0, has_counters: false, ..selection.clone() };
     let Report { schema, completeness, notices, .. } =
         Report::new(run, &brief, &Identity::of_this_process())?;
     match format {
@@ -36,7 +36,7 @@ pub fn write(run: &Run, selection: &Selection, format: Format, out: &mut impl Wr
             each(run, selection, |row| table.row(TraceRow { name: &inert(row.name), ..row }))?;
             table.finish()?;
         }
-        Format::Table => {
+        Format::Table | Format::Pti => {
             let mut line = |[start, duration, launched, thread, device, stream, name]: [&str;
                                 7]| {
                 writeln!(

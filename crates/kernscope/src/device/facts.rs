@@ -42,10 +42,6 @@ fn ask_cuda(ordinal: u32) -> Result<DeviceFacts, Error> {
     let sm_version = 100 * device.compute_major + 10 * minor;
     let (clock_hz, memory_clock_hz) =
         (hertz(Attribute::CLOCK_RATE), hertz(Attribute::MEMORY_CLOCK_RATE));
-    // Memory moves data on both edges of its clock.
-    let bandwidth = memory_clock_hz
-        .zip(wide(Attribute::GLOBAL_MEMORY_BUS_WIDTH))
-        .map(|(hz, bits)| 2 * hz * bits / 8);
     let sm_cycles =
         clock_hz.zip(wide(Attribute::MULTIPROCESSOR_COUNT)).map_or(0, |(hz, sms)| hz * sms);
     let widths = MULTIPLY_ADDS
@@ -81,7 +77,7 @@ fn ask_cuda(ordinal: u32) -> Result<DeviceFacts, Error> {
         memory_bytes: Some(device.memory_bytes),
         memory_clock_hz,
         memory_bus_bits: known(Attribute::GLOBAL_MEMORY_BUS_WIDTH),
-        peak_bytes_per_second: bandwidth,
+        peak_bytes_per_second: driver.peak_bytes_per_second(&device),
         l2_bytes: wide(Attribute::L2_CACHE_SIZE),
         ecc: number(Attribute::ECC_ENABLED).map(|enabled| enabled != 0),
         counters: Some(counter_support(sm_version)),

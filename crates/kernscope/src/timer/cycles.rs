@@ -1,12 +1,12 @@
 //! The SM cycles in which a context runs kernels.
 
-use std::ffi::CStr;
 use std::sync::{Arc, Mutex, Weak};
 
 use kernscope_analysis::bench::Refusal;
 use kernscope_vendor::cuda::{Context, Driver};
-use kernscope_vendor::cupti::range_profiler::RangeProfiler;
-use kernscope_vendor::cupti::{self, Status};
+use kernscope_vendor::cupti::metrics::{Chip, Collector};
+use kernscope_vendor::cupti::range_profiler::{Extent, RangeProfiler};
+use kernscope_vendor::cupti::{Cupti, with_fix};
 
 use crate::aids::spin;
 use crate::watch::lock;
@@ -14,11 +14,11 @@ use crate::{Device, Error};
 
 /// The compute engine is active from a kernel's launch to its end, on whichever SMs it runs, but it
 /// has a clock of its own. The busiest SM alone misses kernels that kept another one busy.
-const METRICS: [&CStr; 4] = [
-    c"gr__cycles_active.max",
-    c"gr__cycles_elapsed.max",
-    c"sm__cycles_elapsed.avg",
-    c"sm__cycles_active.max",
+const METRICS: [&str; 4] = [
+    "gr__cycles_active.max",
+    "gr__cycles_elapsed.max",
+    "sm__cycles_elapsed.avg",
+    "sm__cycles_active.max",
 ];
 
 /// A context has one range profiler, which all its timers share.
@@ -29,12 +29,20 @@ pub struct Cycles {
 }
 
 struct State {
-    profiler: RangeProfiler<4>,
+    profiler: RangeProfiler,
     /// What the engine counts beyond the SM, in a range with one kernel.
     overhead: f64,
     running: usize,
     total: f64,
     has_failed: bool,
+}
+
+impl State {
+    fn end(&mut self) -> Result<[f64; 4], Error> {
+        let values = self.profiler.end().map_err(unavailable)?;
+        let values = values.filter(|values| values.iter().all(|value| value.is_finite()));
+        Ok(values.and_then(|values| values.try_into().ok()).ok_or(Refusal::Lost)?)
+    }
 }
 
 impl Cycles {
@@ -53,7 +61,7 @@ impl Cycles {
         let nominal_hz =
             nominal_hz.ok_or(Error::Unavailable("the device has no nominal clock".into()))? as f64;
         let mut state = State {
-            profiler: load(context)?,
+            profiler: load(context).map_err(unavailable)?,
             overhead: 0.0,
             running: 0,
             total: 0.0,
@@ -65,8 +73,7 @@ impl Cycles {
             state.profiler.begin().map_err(unavailable)?;
             spin(context, 0)?;
             context.synchronize()?;
-            let metrics @ [.., sm_active] =
-                state.profiler.end().map_err(unavailable)?.ok_or(Refusal::Lost)?;
+            let metrics @ [.., sm_active] = state.end()?;
             state.overhead = engine_cycles(metrics) - sm_active;
         }
         let new = Arc::new(Self { context, nominal_hz, state: Mutex::new(state) });
@@ -84,8 +91,7 @@ impl Cycles {
         }
         self.context.synchronize()?;
         if was_running {
-            let metrics @ [.., sm_active] =
-                state.profiler.end().map_err(unavailable)?.ok_or(Refusal::Lost)?;
+            let metrics @ [.., sm_active] = state.end()?;
             let engine = engine_cycles(metrics) - state.overhead;
             // The busiest SM is exact where it accounts for the whole, as for any single kernel.
             let is_exact = sm_active == 0.0 || engine < sm_active + state.overhead / 4.0;
@@ -104,26 +110,13 @@ fn engine_cycles([active, elapsed, sm_elapsed, _]: [f64; 4]) -> f64 {
     active / elapsed.max(1.0) * sm_elapsed
 }
 
-fn load(context: Context) -> Result<RangeProfiler<4>, Error> {
-    let mut first_error = None;
-    for path in cupti::candidates(Driver::load()?.version.major()) {
-        // SAFETY: the path has CUPTI's name, or the user gave it as CUPTI's.
-        match unsafe { RangeProfiler::new(&path, context, METRICS) } {
-            Ok(profiler) => return Ok(profiler),
-            Err(error) if error.code().is_some() => return Err(unavailable(error)),
-            Err(error) => first_error = first_error.or(Some(error)),
-        }
-    }
-    Err(first_error.map_or(Error::Unavailable("there is no CUPTI library".into()), unavailable))
+fn load(context: Context) -> Result<RangeProfiler, kernscope_vendor::Error> {
+    let _entered = context.enter()?;
+    let cupti = Cupti::with_counters(Driver::load()?.version.major(), None)?;
+    let chip = Chip::of_device(cupti, context.device, Collector::RANGE_PROFILER)?;
+    RangeProfiler::new(context, chip.plan(METRICS.map(String::from).into())?, Extent::Everything)
 }
 
 fn unavailable(error: kernscope_vendor::Error) -> Error {
-    let fix = match error.code().map(Status) {
-        Some(Status::ERROR_INSUFFICIENT_PRIVILEGES) => {
-            "Run as root, or load the nvidia module with NVreg_RestrictProfilingToAdminUsers=0"
-        }
-        Some(Status::ERROR_HARDWARE_BUSY) => "Another profiler or DCGM has the counters; stop it",
-        _ => "It takes CUPTI 12.6 or later, a GPU with counters and no other profiler",
-    };
-    Error::Unavailable(format!("cannot count cycles: {error}. {fix}"))
+    Error::Unavailable(format!("cannot count cycles: {}", with_fix(&error)))
 }

@@ -1,0 +1,213 @@
+//! Exact mode: chosen launches run alone under the range profiler.
+
+mod ledger;
+mod profilers;
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::ffi::CStr;
+use std::io::Write;
+use std::mem::ManuallyDrop;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, Once, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::time::Duration;
+
+use kernscope_format::{ExactRequest, Nanos, NoticeKind, demangle, symbol_matches};
+use kernscope_vendor::Error;
+use kernscope_vendor::cuda::Context;
+use kernscope_vendor::cupti::{ApiCallback, with_fix};
+use regex_lite::Regex;
+
+use super::Tracer;
+use super::functions::Function;
+use crate::process::{self, lock};
+use ledger::Ledger;
+use profilers::Profilers;
+
+/// These wait for kernels on other devices, which a replay would never meet.
+const COLLECTIVES: [&str; 3] = ["nccl", "nvshmem", "mscclpp"];
+const STUCK_AFTER: Nanos = Nanos::from_millis(5000);
+
+pub struct Exact {
+    request: ExactRequest,
+    pattern: Option<Regex>,
+    choice: Mutex<Choice>,
+    /// A measured launch holds it for writing, and every other for reading.
+    profilers: RwLock<Profilers>,
+    pub ledger: Mutex<Ledger>,
+    is_over: AtomicBool,
+    watchdog: Once,
+}
+
+#[derive(Default)]
+struct Choice {
+    is_wanted: HashMap<Vec<u8>, bool>,
+    matched: u64,
+    /// A launch that is being captured does not run, and waiting for the device would end a capture.
+    captures: usize,
+}
+
+/// What a thread holds from a call's entry to its exit.
+enum Turn {
+    Beside(#[allow(dead_code)] RwLockReadGuard<'static, Profilers>),
+    Alone(RwLockWriteGuard<'static, Profilers>, Context),
+}
+
+thread_local! {
+    /// With the call's correlation. Never dropped by the thread's end, which may come after ours.
+    static TURN: Cell<Option<(u32, ManuallyDrop<Turn>)>> = const { Cell::new(None) };
+    /// CUPTI launches kernels of its own within ours.
+    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+}
+
+impl Exact {
+    pub fn requested() -> Option<Self> {
+        let request = ExactRequest::from_environment()?;
+        Some(Self {
+            pattern: request.kernel.as_deref().map(Regex::new).transpose().ok()?,
+            request,
+            choice: Mutex::default(),
+            profilers: RwLock::default(),
+            ledger: Mutex::default(),
+            is_over: AtomicBool::new(false),
+            watchdog: Once::new(),
+        })
+    }
+
+    /// # Safety
+    /// `call` must be the entry of `function`.
+    pub unsafe fn enter(
+        &'static self,
+        tracer: &'static Tracer,
+        function: Function,
+        call: &ApiCallback,
+    ) {
+        let is_graph = function.name == "cuGraphLaunch";
+        if !(function.launches_kernel || is_graph || function.begins_capture()) || IS_INSIDE.get() {
+            return;
+        }
+        // SAFETY: a launch's symbol is a string or null.
+        let symbol = (function.launches_kernel && !call.symbol.is_null())
+            .then(|| unsafe { CStr::from_ptr(call.symbol) }.to_bytes());
+        if is_graph {
+            let message = "Exact mode does not measure the kernels of graphs; `--counters` does.";
+            tracer.notice(NoticeKind::CountersMissing, message.into());
+        }
+        IS_INSIDE.set(true);
+        let chosen = symbol.filter(|symbol| self.chooses(tracer, symbol));
+        let alone = chosen.and_then(|symbol| self.begin(tracer, symbol, call));
+        let turn = alone.unwrap_or_else(|| {
+            Turn::Beside(self.profilers.read().unwrap_or_else(PoisonError::into_inner))
+        });
+        lock(&self.choice).captures += usize::from(function.begins_capture());
+        TURN.set(Some((call.correlation, ManuallyDrop::new(turn))));
+    }
+
+    pub fn exit(&self, tracer: &Tracer, function: Function, correlation: u32, succeeded: bool) {
+        if function.name == "cuStreamEndCapture" || (function.begins_capture() && !succeeded) {
+            let captures = &mut lock(&self.choice).captures;
+            *captures = captures.saturating_sub(1);
+        }
+        let turn = match TURN.take() {
+            Some((own, turn)) if own == correlation => ManuallyDrop::into_inner(turn),
+            other => return TURN.set(other),
+        };
+        if let Turn::Alone(mut profilers, context) = turn {
+            let values = profilers.end(context).map_err(|error| self.give_up(tracer, &error));
+            if succeeded && matches!(values, Ok(None)) {
+                let message = "CUPTI returned no counters for some launches.";
+                tracer.notice(NoticeKind::CountersMissing, message.into());
+            }
+            lock(&self.ledger).close(succeeded.then(|| values.ok().flatten().unwrap_or_default()));
+            // The rest of the program runs without the profiler, and leaves it to others.
+            if self.is_over.load(Relaxed) {
+                *profilers = Profilers::default();
+            }
+        }
+        IS_INSIDE.set(false);
+    }
+
+    pub fn context_ends(&self, handle: usize) {
+        if !IS_INSIDE.get() {
+            self.profilers.write().unwrap_or_else(PoisonError::into_inner).forget(handle);
+        }
+    }
+
+    fn chooses(&self, tracer: &Tracer, symbol: &[u8]) -> bool {
+        let mut choice = lock(&self.choice);
+        if self.is_over.load(Relaxed) || choice.captures > 0 {
+            return false;
+        }
+        let is_wanted = choice.is_wanted.get(symbol).copied().unwrap_or_else(|| {
+            let is_wanted = self.wants(tracer, symbol);
+            *choice.is_wanted.entry(symbol.into()).or_insert(is_wanted)
+        });
+        choice.matched += u64::from(is_wanted);
+        let number = choice.matched.saturating_sub(self.request.skip);
+        self.is_over.fetch_or(self.request.count.is_some_and(|count| number >= count), Relaxed);
+        is_wanted && number > 0
+    }
+
+    fn wants(&self, tracer: &Tracer, symbol: &[u8]) -> bool {
+        let matches = self.pattern.as_ref().is_none_or(|pattern| symbol_matches(pattern, symbol));
+        let name = String::from_utf8_lossy(symbol);
+        let is_collective = COLLECTIVES.iter().any(|library| name.contains(library));
+        if matches && is_collective {
+            let message = "Exact mode skips collectives, which wait for other devices; `--counters` covers them.";
+            tracer.notice(NoticeKind::CountersMissing, message.into());
+        }
+        matches && !is_collective
+    }
+
+    fn begin(
+        &'static self,
+        tracer: &'static Tracer,
+        symbol: &[u8],
+        call: &ApiCallback,
+    ) -> Option<Turn> {
+        let context = Context::current()?;
+        let mut profilers = self.profilers.write().unwrap_or_else(PoisonError::into_inner);
+        // One may have begun while we waited.
+        (lock(&self.choice).captures == 0).then_some(())?;
+        self.watchdog.call_once(|| _ = process::spawn("kernscope-watch", || self.watch(tracer)));
+        lock(&self.ledger).open(symbol, call.correlation, call.context, context.device);
+        let begun = context.synchronize().and_then(|()| {
+            lock(&self.ledger).device_is_idle();
+            profilers.begin(tracer, context, &self.request.metrics)
+        });
+        if let Err(error) = begun {
+            lock(&self.ledger).close(None);
+            self.give_up(tracer, &error);
+            *profilers = Profilers::default();
+            return None;
+        }
+        Some(Turn::Alone(profilers, context))
+    }
+
+    fn give_up(&self, tracer: &Tracer, error: &Error) {
+        self.is_over.store(true, Relaxed);
+        tracer.notice(
+            NoticeKind::CountersMissing,
+            format!("Exact mode stopped: {}", with_fix(error)),
+        );
+    }
+
+    /// A program that hangs shows no summary, so this is the one thing that an agent prints.
+    fn watch(&self, tracer: &Tracer) {
+        let symbol = loop {
+            std::thread::sleep(Duration::from_millis(500));
+            if let Some(symbol) = lock(&self.ledger).open_for(STUCK_AFTER) {
+                break symbol;
+            }
+        };
+        let name =
+            demangle(&symbol, false).unwrap_or_else(|| String::from_utf8_lossy(&symbol).into());
+        let message = format!(
+            "Exact mode has spent over 5 s on the kernel {name:?}. If it or an earlier kernel waits for \
+             other work, it will never end: choose others with --kernel, or use --counters."
+        );
+        let _ = writeln!(std::io::stderr(), "kernscope: {message}");
+        tracer.notice(NoticeKind::CountersMissing, message);
+    }
+}
