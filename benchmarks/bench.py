@@ -61,8 +61,8 @@ class Bench:
     def directory(self) -> Path:
         return self.scratch / "run"
 
-    def kernscope(self) -> Tool:
-        return Tool([self.binary, "run", "-o", self.directory, "--overwrite", "--"])
+    def kernscope(self, *options: str) -> Tool:
+        return Tool([self.binary, "run", "-o", self.directory, "--overwrite", *options, "--"])
 
     def nsys(self, *options: str) -> dict[str, Tool]:
         """Empty if nsys is not on the PATH."""

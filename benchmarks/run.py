@@ -1,6 +1,7 @@
 """Measures kernscope beside the floor and whichever peers are installed (nsys, nvbench, cliloader).
+The counters' benchmarks need ncu.
 
-With no names, it runs the CUDA benchmarks if there is an NVIDIA GPU, and else the PoCL ones.
+With no names, it runs the CUDA benchmarks if there is an NVIDIA GPU, and else the others.
 """
 
 import argparse
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import programs
 from bench import Bench, Tool, compare, figure, print_memory, print_report_speed, resident_mb
+from counters import counters, exact, fitting
 from programs import WORKLOADS
 
 POCL_BASIC = {"POCL_DEVICES": "basic"}
@@ -164,7 +166,8 @@ def long_run(bench: Bench) -> None:
 
 
 def main() -> None:
-    on_gpu, on_cpu = [storm, summary, gpt, disk, memory, harness, verdicts], [opencl, long_run]
+    on_gpu = [storm, summary, gpt, disk, memory, counters, exact, harness, verdicts]
+    on_cpu = [opencl, long_run, fitting]
     by_name = {benchmark.__name__: benchmark for benchmark in on_gpu + on_cpu}
     listing = "\n".join(f"  {name:10}{benchmark.__doc__}" for name, benchmark in by_name.items())
     parser = argparse.ArgumentParser(

@@ -269,8 +269,8 @@ def test_what_cannot_be_done_says_why(alone):
         """
         refused("empties the cache", bench, launch)
         assert bench(launch, cache="warm").median == approx(10e-6)
-        refused("CUPTI 12.6", KernelTimer, "kernel-cycles")
         refused("no device 2", bench, launch, device=2)
         """,
         env={"STANDIN_ALLOCATION_STATUS": 2},
     )
+    alone('refused("CUPTI 12.6", KernelTimer, "kernel-cycles")', env={"STANDIN_VERSION": 23})

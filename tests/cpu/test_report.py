@@ -30,7 +30,7 @@ def test_statistics_and_the_json_contract(cuda):
     assert heavy["share"] == 5050 / 5250
     assert (report["schema"], report["tree"], report["notices"]) == (1, [], [])
     assert report["completeness"] == dict(
-        complete=True, timed=301, untimed=0, dropped=0, unfinished=0
+        complete=True, timed=301, untimed=0, dropped=0, unfinished=0, replayed=0
     )
     assert report["processes"][0].keys() >= {"host", "pid", "rank"}
     assert [(d["busy_ns"], d["span_ns"]) for d in report["devices"]] == [

@@ -218,11 +218,9 @@ impl Report {
         reading.completeness.timed = timelines.iter().map(|t| t.kernels + t.transfers).sum();
         let (completeness, mut notices) = completeness::assess(run, selection.pid, here, reading);
 
-        let sampled = (0..timelines.len()).filter(|&index| timelines[index].kernels > 0);
-        let sampled = sampled.filter(|_| selection.has_counters);
-        let sampled: Vec<_> = sampled
-            .filter_map(|index| SampledDevice::new(run, &devices, index, window.clone()))
-            .collect();
+        let has_kernels = |&index: &usize| selection.has_counters && timelines[index].kernels > 0;
+        let busy: Vec<_> = (0..timelines.len()).filter(has_kernels).collect();
+        let sampled = SampledDevice::all(run, &devices, &busy, &window);
         let row = |index| {
             let sampling =
                 sampled.iter().find(|device| device.index == index).map(|d| d.row.clone());
@@ -236,6 +234,8 @@ impl Report {
             notices.extend(counters::notices(run, &devices, completeness.replayed));
         }
         let mut findings: Vec<_> = devices.iter().flat_map(findings).collect();
+        // Exact mode's pauses would pass for the program's.
+        findings.retain(|_| completeness.replayed == 0);
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.time_ns));
 
         let mut kernels = kernels.rows(selection, &processes, &sampled);

@@ -7,7 +7,7 @@ use kernscope_analysis::bench::DeviceFacts;
 use kernscope_vendor::{cuda, opencl};
 
 use crate::target::Place;
-use crate::{Error, Target, Timing};
+use crate::{Api, Error};
 
 const THREADS_PER_BLOCK: usize = 256;
 const WORDS_PER_THREAD: usize = 2;
@@ -114,8 +114,13 @@ pub struct MemoryReader(Place, Evictor);
 impl MemoryReader {
     pub const KERNEL: &str = "kernscope_empty_cache";
 
-    pub fn new(target: &Target) -> Result<Self, Error> {
-        let place = target.place(Timing::KernelDuration)?;
+    pub fn new(api: Api, index: u32) -> Result<Self, Error> {
+        let place = match api {
+            Api::Cuda => Place::Cuda(cuda::Context::primary(index)?),
+            Api::OpenCl => {
+                Place::OpenCl(Arc::new(opencl::Queue::new(opencl::Device::at(index as usize)?)?))
+            }
+        };
         let facts = place.facts()?;
         // Only a GPU's traffic is counted, and a CPU takes long over a large buffer.
         let is_gpu = facts.as_ref().is_some_and(|facts| facts.is_gpu);

@@ -10,15 +10,18 @@ pub const REACH_NS: f64 = 1.5e6;
 /// Even clocks that agree do not say just when a kernel's effects begin and end.
 const LEAST_ERROR_NS: f64 = 1e3;
 const FINEST_STEP_NS: f64 = 500.0;
-const FIRST_STEP_NS: f64 = 16e3;
+const FIRST_STEP_NS: f64 = 2e3;
 const SCAN_STEP_NS: f64 = 50e3;
 /// In a loop, being a whole turn out fits almost as well. So a far offset must fit clearly better.
 const FAR_ADVANTAGE: f64 = 0.7;
 /// A stretch tells the offset only if missing it by a quarter of a period fits so much worse.
 const LEAST_CONTRAST: f64 = 1.1;
 const MOST_SCANS: usize = 6;
-/// The offset at a time is a line through so many findings around it.
-const NEIGHBOURS: usize = 15;
+/// Drift is smooth, so looks grow rarer as a run goes on, up to this far apart.
+const LONGEST_PAUSE_NS: f64 = 10e9;
+/// The offset at a time is a line through the findings this near, and at least so many.
+const NEAR_NS: f64 = 3e9;
+const NEIGHBOURS: usize = 5;
 /// No crystal is further off.
 const MOST_DRIFT: f64 = 200e-6;
 
@@ -50,9 +53,10 @@ impl Line {
 impl Clock {
     /// Medians, so that a stretch that was misled does not count.
     pub fn around(&self, time: f64) -> Line {
-        let after = self.findings.partition_point(|&(at, _)| at < time);
-        let end = (after + NEIGHBOURS / 2).max(NEIGHBOURS).min(self.findings.len());
-        let near = &self.findings[end.saturating_sub(NEIGHBOURS)..end];
+        let before = |limit: f64| self.findings.partition_point(|&(at, _)| at < limit);
+        let end = (before(time) + NEIGHBOURS / 2).max(NEIGHBOURS).min(self.findings.len());
+        let start = end.saturating_sub(NEIGHBOURS).min(before(time - NEAR_NS));
+        let near = &self.findings[start..end.max(before(time + NEAR_NS))];
         let slopes = near.iter().zip(&near[near.len() / 2..]).filter(|_| near.len() >= 4);
         let drift = median(slopes.map(|(a, b)| (b.1 - a.1) / (b.0 - a.0)));
         let drift = drift.clamp(-MOST_DRIFT, MOST_DRIFT);
@@ -71,7 +75,7 @@ impl Clock {
         let misfit = misfit_of(stretch);
         let expected = self.around(time).at(time);
         let (mut offset, mut least) = descend(&misfit, expected, expected);
-        if self.findings.len() < 3 && self.scans < MOST_SCANS {
+        if self.findings.is_empty() && self.scans < MOST_SCANS {
             self.scans += 1;
             let steps = (REACH_NS / SCAN_STEP_NS) as i32;
             let places = (-steps..=steps).map(|step| expected + f64::from(step) * SCAN_STEP_NS);
@@ -81,7 +85,7 @@ impl Clock {
                 .map(|w| w[1])
                 .collect();
             scan.sort_by(|a, b| (a.0 - expected).abs().total_cmp(&(b.0 - expected).abs()));
-            for &(place, _) in scan.iter().take(8) {
+            for &(place, _) in scan.iter().take(6) {
                 let (far, misfit) = descend(&misfit, place, expected);
                 if misfit < FAR_ADVANTAGE * least {
                     (offset, least) = (far, misfit);
@@ -92,8 +96,7 @@ impl Clock {
         if misfit(offset - miss).min(misfit(offset + miss)) > LEAST_CONTRAST * least + 1e-3 {
             self.findings.push((time, offset));
         }
-        // Drift is smooth, so a long run needs ever fewer looks.
-        self.due = time + (time - *self.first.get_or_insert(time)) / 20.0;
+        self.due = time + ((time - *self.first.get_or_insert(time)) / 5.0).min(LONGEST_PAUSE_NS);
     }
 }
 
@@ -119,8 +122,8 @@ fn descend(misfit: &impl Fn(f64) -> f64, mut offset: f64, expected: f64) -> (f64
     while step.abs() >= FINEST_STEP_NS {
         let steps = [step, -step].into_iter().filter(|s| (offset + s - expected).abs() <= REACH_NS);
         match steps.map(|step| (step, misfit(offset + step))).find(|&(_, new)| new < least) {
-            Some((taken, new)) => (offset, least, step) = (offset + taken, new, taken),
-            None => step /= 2.0,
+            Some((taken, new)) => (offset, least, step) = (offset + taken, new, 1.5 * taken),
+            None => step /= 3.0,
         }
     }
     (offset, least)

@@ -22,6 +22,9 @@ const ABSOLUTE_ERROR: f64 = 0.0003;
 /// A share that may be further off than this says nothing.
 const WIDEST_MARGIN: f64 = 0.25;
 
+/// Each may take 300 MB.
+const MOST_THREADS: usize = 8;
+
 /// How the counters of one device were sampled.
 #[derive(Clone, Debug, Serialize)]
 pub struct SamplingRow {
@@ -56,8 +59,29 @@ pub struct SampledDevice {
 }
 
 impl SampledDevice {
-    /// `None` if nothing sampled it.
-    pub fn new(run: &Run, devices: &Devices, device: usize, window: Range<Time>) -> Option<Self> {
+    /// Those of the `wanted` devices that were sampled.
+    pub fn all(run: &Run, devices: &Devices, wanted: &[usize], window: &Range<Time>) -> Vec<Self> {
+        if run.processes.iter().all(|process| process.sampling.is_none()) {
+            return Vec::new();
+        }
+        let fit = |part: &[usize]| {
+            Vec::from_iter(
+                part.iter().filter_map(|&device| Self::new(run, devices, device, window.clone())),
+            )
+        };
+        std::thread::scope(|scope| {
+            let parts = wanted.chunks(wanted.len().div_ceil(MOST_THREADS).max(1));
+            let threads: Vec<_> = parts.map(|part| scope.spawn(move || fit(part))).collect();
+            threads
+                .into_iter()
+                .flat_map(|thread| {
+                    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                })
+                .collect()
+        })
+    }
+
+    fn new(run: &Run, devices: &Devices, device: usize, window: Range<Time>) -> Option<Self> {
         let samples_it = |&index: &usize| {
             let process = &run.processes[index];
             process.sampling.is_some()

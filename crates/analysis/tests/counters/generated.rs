@@ -201,7 +201,8 @@ fn a_drifting_clock_is_followed_through_a_run_too_long_to_keep() {
             gpu.run("once", 30 * MS, [1.0, 0.2, 0.7, 0.2, 0.1, 0.1]);
         }
     }
-    let report = gpu.sampled(|time| time + 90 * US + time / 25_000).report();
+    let report =
+        gpu.sampled(|time| time + 90 * US + time / 25_000 + (time / MS).pow(2) / 100_000).report();
     assert_near(kernel(&report, "stream"), Bandwidth, 80.0, 1.0);
     assert_near(kernel(&report, "compute"), Bandwidth, 0.0, 1.0);
     assert_near(kernel(&report, "once"), Tensor, 70.0, 2.0);

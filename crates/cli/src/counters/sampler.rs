@@ -1,5 +1,6 @@
 //! One GPU's samples, as rows of a run.
 
+use std::sync::Mutex;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, anyhow, ensure};
@@ -78,6 +79,9 @@ impl Sampler {
             "MPS mixes other programs' work into its counters. Stop MPS with \
              `echo quit | nvidia-cuda-mps-control`."
         );
+        // CUPTI does not say that several devices may be set up at once.
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock();
         let chip =
             Chip::of_device(gpu.cupti, gpu.ordinal, Collector::PM_SAMPLING).map_err(explained)?;
         let (standard, plan) = Standard::plan(&chip).map_err(explained)?;
@@ -105,7 +109,7 @@ impl Sampler {
         let mut decoded = self.source.decode().map_err(explained)?;
         self.has_overflowed = decoded.has_overflowed;
         // The first sample reaches far back, and the last ones are empty.
-        let likely = 1..=4 * self.sampling.period.0;
+        let likely = 1..=10 * self.sampling.period.0;
         decoded.samples.retain(|(times, _)| likely.contains(&times.end.wrapping_sub(times.start)));
         if let Some((newest, _)) = decoded.samples.last().filter(|_| !self.has_overflowed) {
             let end = Time(newest.end.wrapping_add_signed(self.offset));

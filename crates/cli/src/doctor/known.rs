@@ -1,10 +1,9 @@
 //! The doctor's workload: a kernel that reads a buffer much larger than the cache.
 
 use anyhow::Result;
-use kernscope::{Api, MemoryReader, Target};
+use kernscope::MemoryReader;
 use kernscope_vendor::cuda::{Context, Driver};
 use kernscope_vendor::cupti::{Cupti, pc_sampler, with_fix};
-use kernscope_vendor::opencl;
 
 use crate::arguments::KnownKernel;
 
@@ -13,15 +12,7 @@ pub const LAUNCHES: u64 = 100;
 
 /// Prints the bytes that a launch reads, or else the number of samples in the kernel.
 pub fn run(&KnownKernel { api, device, pc_sampling }: &KnownKernel) -> Result<()> {
-    let target = match api {
-        Api::Cuda => Target::cuda(device),
-        Api::OpenCl => {
-            let queue = opencl::Queue::new(opencl::Device::at(device as usize)?)?;
-            // SAFETY: the queue is alive, and the target keeps it so.
-            unsafe { Target::opencl(queue.handle)? }
-        }
-    };
-    let reader = MemoryReader::new(&target)?;
+    let reader = MemoryReader::new(api, device)?;
     if !pc_sampling {
         reader.run(LAUNCHES)?;
         println!("{}", reader.bytes());

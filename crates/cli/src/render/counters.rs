@@ -25,11 +25,14 @@ fn get(row: &KernelRow, which: Figure) -> Option<Estimate> {
 /// With its margin, unless that is less than the last digit shown.
 fn cell(row: &KernelRow, which: Figure) -> Option<String> {
     let estimate = get(row, which)?;
-    let sizes = [("B", 0), ("KiB", 10), ("MiB", 20), ("GiB", 30), ("TiB", 40)];
+    // Reads and writes share their unit, in which a small one reads as zero.
+    let moved = [Figure::Read, Figure::Written].map(|it| get(row, it).map_or(0.0, |it| it.high));
+    let sizes = [("KiB", 10), ("MiB", 20), ("GiB", 30), ("TiB", 40)];
     let sizes = sizes.map(|(name, bits)| (name, (1u64 << bits) as f64));
-    let fitting = sizes.into_iter().find(|(_, size)| estimate.high / size < 9999.5);
-    let (unit, size) = if which.is_bytes() { fitting.unwrap_or(sizes[4]) } else { ("", 1.0) };
-    let decimals = usize::from(size > 1.0 && estimate.high / size < 99.95);
+    let most = moved[0].max(moved[1]);
+    let fitting = sizes.into_iter().find(|(_, size)| most / size < 1999.5);
+    let (unit, size) = if which.is_bytes() { fitting.unwrap_or(sizes[3]) } else { ("", 1.0) };
+    let decimals = usize::from(which.is_bytes() && most / size < 19.95);
     let [value, margin] =
         [estimate.value, estimate.margin()].map(|it| format!("{:.decimals$}", it / size));
     let is_sharp = margin.trim_matches(['0', '.']).is_empty();
