@@ -21,8 +21,8 @@ def compile_into(folder: Path, source: Path, compiler: str, *flags: str) -> Path
     return output
 
 
-def cuda(folder: Path, source: Path) -> Path:
-    return compile_into(folder, source, "nvcc", "-arch=native", "-lcuda")
+def cuda(folder: Path, source: Path, *flags: str) -> Path:
+    return compile_into(folder, source, "nvcc", "-arch=native", "-lcuda", *flags)
 
 
 def opencl(folder: Path, source: Path) -> Path:

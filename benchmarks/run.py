@@ -1,5 +1,5 @@
 """Measures kernscope beside the floor and whichever peers are installed (nsys, nvbench, cliloader).
-The counters' benchmarks need ncu.
+Those of counters and hot lines need ncu.
 
 With no names, it runs the CUDA benchmarks if there is an NVIDIA GPU, and else the others.
 """
@@ -16,6 +16,7 @@ from pathlib import Path
 import programs
 from bench import Bench, Tool, compare, figure, print_memory, print_report_speed, resident_mb
 from counters import counters, exact, fitting
+from hotspots import hotspots
 from programs import WORKLOADS
 
 POCL_BASIC = {"POCL_DEVICES": "basic"}
@@ -166,7 +167,7 @@ def long_run(bench: Bench) -> None:
 
 
 def main() -> None:
-    on_gpu = [storm, summary, gpt, disk, memory, counters, exact, harness, verdicts]
+    on_gpu = [storm, summary, gpt, disk, memory, counters, exact, hotspots, harness, verdicts]
     on_cpu = [opencl, long_run, fitting]
     by_name = {benchmark.__name__: benchmark for benchmark in on_gpu + on_cpu}
     listing = "\n".join(f"  {name:10}{benchmark.__doc__}" for name, benchmark in by_name.items())

@@ -1,3 +1,4 @@
+import functools
 import itertools
 import sys
 
@@ -17,14 +18,19 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture
-def profile(tmp_path):
+def profile_with(tmp_path):
     numbers = itertools.count()
 
-    def run(*command, status=0, **options):
+    def run(flags, *command, status=0, **options):
         directory = tmp_path / f"run-{next(numbers)}"
-        done = execute(KERNSCOPE, "run", "-o", directory, "--", *command, **options)
+        done = execute(KERNSCOPE, "run", "-o", directory, *flags, "--", *command, **options)
         assert done.returncode == status, done.stderr
         print(done.stderr)
         return Run(directory, done)
 
     return run
+
+
+@pytest.fixture
+def profile(profile_with):
+    return functools.partial(profile_with, [])

@@ -1,9 +1,10 @@
-"""steps.py train|solve STEPS: a warm-up, then that many steps between cudaProfilerStart and Stop.
+"""steps.py train|solve STEPS [proton]: a warm-up, then steps between cudaProfilerStart and Stop.
 
 `train` is GPT-2. `solve` is a stencil, an FFT, a sort and a scatter on a grid of doubles.
 """
 
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 
@@ -42,6 +43,10 @@ with torch.device("cuda"):
     step = {"train": train, "solve": solve}[sys.argv[1]]()
 step()
 torch.cuda.synchronize()
+if sys.argv[3:] == ["proton"]:
+    import triton.profiler as proton
+
+    proton.start(tempfile.mkdtemp() + "/steps", backend="cupti", mode="pcsampling")
 torch.cuda.profiler.start()
 start = time.perf_counter()
 for _ in range(int(sys.argv[2])):

@@ -129,14 +129,14 @@ def test_theoretical_occupancy_is_nvidias_in_a_plain_run(hopper, compiled):
     assert refused.returncode == 1 and "kernscope run --counters" in refused.stderr
 
 
-@pytest.mark.parametrize("mode", ["--counters", "--counters=exact"])
+@pytest.mark.parametrize("mode", ["--counters", "--counters=exact", "--hotspots"])
 @pytest.mark.parametrize(
     ("env", "fix"),
     [
         ({"STANDIN_FAIL": "cuptiPmSamplingGetCounterAvailability=35"}, "NVreg_RestrictProfiling"),
         ({"STANDIN_FAIL": "cuptiProfilerInitialize=40"}, "virtual GPU"),
         ({"STANDIN_VERSION": "22"}, "CUPTI 12.6 or later"),
-        ({"LD_LIBRARY_PATH": "/nowhere"}, "need an NVIDIA GPU"),
+        ({"LD_LIBRARY_PATH": "/nowhere"}, "takes an NVIDIA GPU"),
         ({}, "dcgmi profile --pause"),
     ],
 )

@@ -144,7 +144,7 @@ def test_the_doctor_tries_everything(doctor):
         ("opencl", "tracing"): "ok",
         **{("opencl", name): "skipped" for name in ("counters", "exact counters", "PC sampling")},
     }
-    assert status == 0 and checks["cuda", "PC sampling"]["detail"].startswith("333 samples")
+    assert status == 0 and checks["cuda", "PC sampling"]["detail"].startswith("300 samples")
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_the_doctor_tries_everything(doctor):
         ({"STANDIN_READ_RATE": 400}, ["counters", "exact counters"], "other programs"),
         (
             {"STANDIN_FAIL": "cuptiSubscribe=15"},
-            ["tracing", "counters", "exact counters"],
+            ["tracing", "counters", "exact counters", "PC sampling"],
             "pip install",
         ),
     ],

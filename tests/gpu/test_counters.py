@@ -3,19 +3,8 @@
 import json
 
 import pytest
-from harness import KERNSCOPE, MIB, Run, execute
+from harness import KERNSCOPE, MIB, execute
 from pytest import approx
-
-
-@pytest.fixture
-def counted(tmp_path):
-    def run(options, *command, env=None):
-        done = execute(KERNSCOPE, "run", "-o", tmp_path / "run", *options, "--", *command, env=env)
-        print(done.stderr)
-        assert done.returncode == 0, done.stderr
-        return Run(tmp_path / "run", done)
-
-    return run
 
 
 def test_the_doctor_finds_nothing_wrong():
@@ -24,8 +13,8 @@ def test_the_doctor_finds_nothing_wrong():
     assert {check["outcome"] for check in checks} == {"ok"}, done.stdout
 
 
-def test_sampled_bytes_are_the_true_ones(counted, built):
-    run = counted(["--counters"], built("known.cu"), 3000)
+def test_sampled_bytes_are_the_true_ones(profile_with, built):
+    run = profile_with(["--counters"], built("known.cu"), 3000)
     assert run.complete and run.notices == {}
     for size in (1024, 128):
         for name in ("dram_read_bytes", "dram_write_bytes"):
@@ -37,27 +26,27 @@ def test_sampled_bytes_are_the_true_ones(counted, built):
     assert verdicts == ["memory_bound", "too_few_blocks"]
 
 
-def test_opencl_kernels_get_active_stall_and_idle(counted, built):
+def test_opencl_kernels_get_active_stall_and_idle(profile_with, built):
     env = {"OCL_ICD_FILENAMES": "libnvidia-opencl.so.1"}
-    run = counted(["--counters"], built("cl_known.c"), env=env)
+    run = profile_with(["--counters"], built("cl_known.c"), env=env)
     rows = [line.split(",") for line in run.text("--format=pti").splitlines()[1:]]
     figures = {row[0].strip(): [float(cell) for cell in row[5:]] for row in rows}
     assert figures["chain"][0] > 90 and figures["copy"][1] > 70
     assert run.counter("copy", "dram_read_bytes") == approx(1024 * MIB, rel=0.02)
 
 
-def test_exact_mode_measures_the_chosen_launches(counted, built):
+def test_exact_mode_measures_the_chosen_launches(profile_with, built):
     options = ["--counters=exact", "--kernel=copy<128>", "--skip=5", "--count=10"]
-    run = counted(options, built("known.cu"), 50)
+    run = profile_with(options, built("known.cu"), 50)
     assert run.complete and set(run.calls.values()) == {50, 40} and len(run.calls) == 6
     assert run.kernels["copy<128>"]["replayed"] == 10
     assert run.counter("copy<128>", "dram_read_bytes") == approx(128 * MIB, rel=0.01)
 
 
-def test_exact_mode_replays_for_several_passes(counted, built):
+def test_exact_mode_replays_for_several_passes(profile_with, built):
     metric = "smsp__sass_thread_inst_executed_op_ffma_pred_on.sum"
     options = ["--counters=exact", "--kernel=chain<250>", f"--metrics={metric},dram__bytes_read"]
-    run = counted(options, built("known.cu"), 5)
+    run = profile_with(options, built("known.cu"), 5)
     assert run.counter("fma_chain<250>", metric) == 4 * 250 * 1056 * 256
     assert run.complete and run.calls["fma_chain<250>"] == 0 and len(run.calls) == 6
 
@@ -65,6 +54,6 @@ def test_exact_mode_replays_for_several_passes(counted, built):
 @pytest.mark.parametrize(
     ("name", "launches"), [("graphs", {"tick": 50, "tock": 40}), ("reset", {"tick": 200})]
 )
-def test_exact_mode_leaves_graphs_and_resets_working(counted, built, name, launches):
-    run = counted(["--counters=exact"], built("cuda_cases.cu"), name)
+def test_exact_mode_leaves_graphs_and_resets_working(profile_with, built, name, launches):
+    run = profile_with(["--counters=exact"], built("cuda_cases.cu"), name)
     assert {name: row["calls"] + row["replayed"] for name, row in run.kernels.items()} == launches

@@ -15,7 +15,7 @@ def adds(count):
     torch.cuda.synchronize()
 
 
-def triton_program():
+def triton_program(blocks=1024):
     import torch
     import triton
     import triton.language as tl
@@ -25,15 +25,25 @@ def triton_program():
         places = values + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
         tl.store(places, tl.load(places) * 2)
 
-    values = torch.ones(1 << 20, device="cuda")
+    values = torch.ones(1024 * blocks, device="cuda")
     for _ in range(10):
-        double_values[(1024,)](values, 1024)
+        double_values[(blocks,)](values, 1024)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        double_values[(1024,)](values, 1024)
+        double_values[(blocks,)](values, 1024)
     for _ in range(5):
         graph.replay()
     print(int(values[0]))
+
+
+def busy():
+    import torch
+
+    triton_program(1 << 18)
+    matrix = torch.ones(8192, 8192, device="cuda", dtype=torch.bfloat16)
+    for _ in range(20):
+        matrix @ matrix
+    torch.cuda.synchronize()
 
 
 def jax_program():

@@ -228,7 +228,7 @@ impl Recorder {
                 sources.iter().map(|source| source.collect(flush)).fold(began, Time::min);
 
             let mut log = self.log();
-            let is_busy = log.batch.events() + log.batch.notes.len() > 0;
+            let is_busy = log.batch.events() + log.batch.notes.len() + log.batch.hits.len() > 0;
             let is_stale = last_checkpoint.elapsed() > IDLE_CHECKPOINT_PERIOD;
             if is_requested || is_busy || was_busy || is_stale {
                 log.batch.checkpoint =

@@ -9,6 +9,7 @@ use serde::Serialize;
 use crate::counters::{Counters, Launches, Missing, Reading, SampledDevice, Verdict, mixtures};
 use crate::devices::Devices;
 use crate::distribution::Distribution;
+use crate::hotspots::HotLine;
 use crate::names::{plain_name, text};
 use crate::occupancy::Occupancy;
 use crate::selection::{Grouping, Order, Selection};
@@ -36,6 +37,7 @@ pub struct KernelRow {
     pub counters: Option<Counters>,
     pub counters_missing: Option<Missing>,
     pub verdict: Option<Verdict>,
+    pub hottest_line: Option<HotLine>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<usize>,
     /// An index of the report's processes.
@@ -273,6 +275,7 @@ impl<'a, 'run> Kernels<'a, 'run> {
                         .and_then(|reading| Verdict::of(reading, occupancy, total)),
                     counters: reading.map(|reading| reading.counters),
                     counters_missing,
+                    hottest_line: None,
                     device: key.device,
                     process: key.process.and_then(|process| processes.binary_search(&process).ok()),
                     stream: key.stream,

@@ -1,5 +1,6 @@
 //! Where the device time of a run went. Its fields are the JSON report's.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use kernscope_format::{
@@ -13,6 +14,7 @@ use crate::counters::{self, SampledDevice, SamplingRow};
 use crate::devices::Devices;
 use crate::findings::{Finding, findings};
 use crate::gaps::{GapRow, cause_of};
+use crate::hotspots::{HotLines, Hotspots};
 use crate::kernels::{KernelRow, Kernels};
 use crate::memory::{self, Peaks};
 use crate::names::ShortNames;
@@ -45,6 +47,10 @@ pub struct Report {
     pub transfers: Vec<TransferRow>,
     pub gaps: Vec<GapRow>,
     pub host_calls: Vec<CallRow>,
+    pub hotspots: Option<HotLines>,
+    /// All that `hotspots` sums up.
+    #[serde(skip)]
+    pub spots: Option<Hotspots>,
     /// No ranges are recorded, so the tree of ranges has no nodes.
     pub tree: [(); 0],
 }
@@ -218,7 +224,7 @@ impl Report {
         reading.completeness.timed = timelines.iter().map(|t| t.kernels + t.transfers).sum();
         let (completeness, mut notices) = completeness::assess(run, selection.pid, here, reading);
 
-        let has_kernels = |&index: &usize| selection.has_counters && timelines[index].kernels > 0;
+        let has_kernels = |&index: &usize| selection.has_details && timelines[index].kernels > 0;
         let busy: Vec<_> = (0..timelines.len()).filter(has_kernels).collect();
         let sampled = SampledDevice::all(run, &devices, &busy, &window);
         let row = |index| {
@@ -230,7 +236,7 @@ impl Report {
             })
         };
         let devices: Vec<_> = (0..timelines.len()).filter_map(row).collect();
-        if selection.has_counters {
+        if selection.has_details {
             notices.extend(counters::notices(run, &devices, completeness.replayed));
         }
         let mut findings: Vec<_> = devices.iter().flat_map(findings).collect();
@@ -266,7 +272,7 @@ impl Report {
         let unlisted = kernels.split_off(selection.top.min(kernels.len()));
         let launcher =
             run.processes.iter().find_map(|process| Some((process.launch.as_ref()?, process.exit)));
-        Ok(Self {
+        let mut report = Self {
             schema: SCHEMA,
             command: launcher.map(|(launch, _)| launch.command.clone()).unwrap_or_default(),
             exit: launcher.and_then(|(_, exit)| exit),
@@ -288,8 +294,28 @@ impl Report {
             transfers: transfers.rows(),
             gaps: gaps.iter().map(gap_row).collect(),
             host_calls: call_totals.rows(),
+            hotspots: None,
+            spots: None,
             tree: [],
-        })
+        };
+        if selection.has_details
+            && let Some(spots) = Hotspots::new(run, selection)?
+        {
+            report.add_hotspots(spots);
+        }
+        Ok(report)
+    }
+
+    /// They may be from another run of the same program.
+    pub fn add_hotspots(&mut self, spots: Hotspots) {
+        let by_symbol: HashMap<_, _> =
+            spots.kernels.iter().map(|kernel| (&kernel.symbol, kernel)).collect();
+        for row in &mut self.kernels {
+            row.hottest_line =
+                by_symbol.get(&row.symbol).and_then(|kernel| kernel.hottest(1).pop());
+        }
+        self.notices.extend(spots.notice());
+        (self.hotspots, self.spots) = (Some(spots.summary()), Some(spots));
     }
 }
 

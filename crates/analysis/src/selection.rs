@@ -24,8 +24,8 @@ pub struct Selection {
     pub gaps: usize,
     /// How many columns a kernel's short name may take.
     pub name_width: usize,
-    /// Whether to fit a run's samples, which takes longer than the rest.
-    pub has_counters: bool,
+    /// Whether to work out counters and hot lines, which takes longer than the rest.
+    pub has_details: bool,
 }
 
 impl Default for Selection {
@@ -41,7 +41,7 @@ impl Default for Selection {
             top: usize::MAX,
             gaps: 20,
             name_width: 100,
-            has_counters: true,
+            has_details: true,
         }
     }
 }

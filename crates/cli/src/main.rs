@@ -8,6 +8,7 @@ mod diff;
 mod doctor;
 mod launch;
 mod render;
+mod source;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -25,6 +26,7 @@ fn main() -> ExitCode {
     let outcome = match action {
         Action::Run(run) => launch::run(&run),
         Action::Report(report) => render::report(&report).map(|()| ExitCode::SUCCESS),
+        Action::Source(source) => source::show(&source).map(|()| ExitCode::SUCCESS),
         Action::Diff(diff) => diff::run(&diff),
         Action::Devices(devices) => devices::show(&devices).map(|()| ExitCode::SUCCESS),
         Action::Metrics(metrics) => counters::metrics::list(&metrics).map(|()| ExitCode::SUCCESS),

@@ -78,6 +78,11 @@ impl Catalog {
         self.ops[op.index()].name
     }
 
+    /// The ops from this id on, each with its name.
+    pub fn ops_from(&self, first: usize) -> impl Iterator<Item = (&Op, &[u8])> {
+        self.ops[first..].iter().map(|op| (op, &*self.names[op.name.index()]))
+    }
+
     pub fn context_of(&self, queue: QueueId) -> u32 {
         self.queues[queue.index()].context
     }

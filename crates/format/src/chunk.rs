@@ -32,10 +32,11 @@ pub enum Table {
     Memory = 8,
     Sample = 9,
     Metric = 10,
+    Hit = 11,
 }
 
 impl Table {
-    pub const COUNT: usize = 11;
+    pub const COUNT: usize = 12;
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -69,7 +70,7 @@ impl Header {
 
     pub fn table(&self) -> Option<Table> {
         use Table::*;
-        [Note, Name, Op, Queue, Work, Untimed, Call, Memory, Sample, Metric]
+        [Note, Name, Op, Queue, Work, Untimed, Call, Memory, Sample, Metric, Hit]
             .into_iter()
             .find(|&table| self.table == table as u32)
     }

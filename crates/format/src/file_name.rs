@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fmt;
 
 use crate::CLEARED_ENVIRONMENT_FILE;
+use crate::hotspots::Attachment;
 use crate::identity::Identity;
 use crate::run::Unwritten;
 
@@ -54,5 +55,7 @@ pub fn stem(identity: &Identity) -> String {
 
 /// Whether kernscope makes files of this name in a run directory.
 pub fn is_run_file(name: &OsStr) -> bool {
-    name == CLEARED_ENVIRONMENT_FILE || FileName::parse(name).is_some()
+    name == CLEARED_ENVIRONMENT_FILE
+        || name.to_str().and_then(Attachment::parse).is_some()
+        || FileName::parse(name).is_some()
 }

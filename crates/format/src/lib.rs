@@ -12,6 +12,7 @@ mod chunk;
 mod columns;
 mod counters;
 mod file_name;
+mod hotspots;
 mod identity;
 mod merge;
 mod notes;
@@ -29,10 +30,11 @@ pub use agent_table::{
 pub use catalog::{Catalog, Definitions};
 pub use counters::{Counter, ExactRequest, Metric, Sample};
 pub use file_name::is_run_file;
+pub use hotspots::{Attachment, HOTSPOTS_VARIABLE, Hash, Hit};
 pub use identity::Identity;
 pub use merge::Merge;
 pub use notes::{
-    Backend, Checkpoint, Device, Exit, Launch, Limits, Note, Notice, NoticeKind, Recording,
+    Backend, Checkpoint, Device, Exit, Extra, Launch, Limits, Note, Notice, NoticeKind, Recording,
     Sampling,
 };
 pub use records::{

@@ -25,8 +25,15 @@ pub enum Note {
 pub struct Launch {
     pub command: Vec<String>,
     pub statically_linked: bool,
-    /// Whether counters were asked for.
-    pub counts: bool,
+    pub extra: Option<Extra>,
+}
+
+/// What a launcher asked for besides the trace. The hardware gives one at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Extra {
+    Counters,
+    Hotspots,
 }
 
 /// How a launcher's command ended, or when a sampler did.
@@ -125,6 +132,8 @@ pub enum NoticeKind {
     UnexplainedActivity,
     /// Some launches were measured alone, and have no duration.
     Replayed,
+    /// Program counters were to be sampled, and some were not.
+    HotspotsMissing,
 }
 
 impl NoticeKind {
@@ -141,6 +150,7 @@ impl NoticeKind {
                 | CountersMissing
                 | UnexplainedActivity
                 | Replayed
+                | HotspotsMissing
         )
     }
 }

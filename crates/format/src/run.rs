@@ -8,8 +8,9 @@ use crate::CLEARED_ENVIRONMENT_FILE;
 use crate::catalog::Definitions;
 use crate::chunk::Table;
 use crate::file_name::FileName;
+use crate::hotspots::{Attachment, Hash};
 use crate::identity::Identity;
-use crate::notes::{Checkpoint, Device, Exit, Launch, Note, Notice, Recording, Sampling};
+use crate::notes::{Checkpoint, Device, Exit, Extra, Launch, Note, Notice, Recording, Sampling};
 use crate::records::DeviceId;
 use crate::segment::{Ending, Segment};
 use crate::time::Time;
@@ -35,6 +36,9 @@ pub struct Unwritten {
 /// Everything but the events, which [`Merge`](crate::Merge) streams. Times count from the start
 /// of the first launcher, except those in [`Process::identity`].
 pub struct Run {
+    pub directory: PathBuf,
+    /// The code objects that it holds.
+    pub code: Vec<Hash>,
     /// Launchers, samplers and the processes that they followed, oldest first.
     pub processes: Vec<Process>,
     /// The losses of processes that stored nothing, or not everything.
@@ -69,7 +73,7 @@ impl Run {
         let unreadable = |source| Error::Unreadable { path: directory.to_owned(), source };
         let mut segments = BTreeMap::<String, BTreeMap<u32, PathBuf>>::new();
         let mut unwritten = BTreeMap::<String, Unwritten>::new();
-        let mut environment_cleared = false;
+        let (mut environment_cleared, mut code) = (false, Vec::new());
         for entry in directory.read_dir().map_err(unreadable)? {
             let entry = entry.map_err(unreadable)?;
             let name = entry.file_name();
@@ -81,7 +85,10 @@ impl Run {
                     let greatest = unwritten.entry(stem.to_owned()).or_insert(loss);
                     greatest.work = greatest.work.max(loss.work);
                 }
-                None => environment_cleared |= name == CLEARED_ENVIRONMENT_FILE,
+                None => match name.to_str().and_then(Attachment::parse) {
+                    Some(Attachment::Code(hash)) => code.push(hash),
+                    _ => environment_cleared |= name == CLEARED_ENVIRONMENT_FILE,
+                },
             }
         }
         if segments.is_empty() && unwritten.is_empty() {
@@ -89,6 +96,8 @@ impl Run {
         }
 
         let mut run = Self {
+            directory: directory.into(),
+            code,
             processes: Vec::new(),
             unwritten: unwritten.into_values().collect(),
             damaged: Vec::new(),
@@ -146,6 +155,14 @@ impl Run {
         for process in &mut self.processes {
             process.move_clock(process.offset.wrapping_sub(origin.0 as i64));
         }
+    }
+
+    /// Whether a launcher asked for that.
+    pub fn has(&self, extra: Extra) -> bool {
+        self.processes
+            .iter()
+            .flat_map(|process| &process.launch)
+            .any(|launch| launch.extra == Some(extra))
     }
 
     /// From the start of the first device work to the end of the last.

@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 pub struct Nanos(pub u64);
 
 /// An instant: on the host's monotonic clock when written, and since the run's start once read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[repr(transparent)]
 pub struct Time(pub u64);
 

@@ -12,6 +12,7 @@ use crate::catalog::Definitions;
 use crate::columns::Encoder;
 use crate::counters::{Metric, Sample};
 use crate::file_name::{self, FileName};
+use crate::hotspots::{Attachment, Hash, Hit};
 use crate::identity::Identity;
 use crate::notes::{Checkpoint, Note};
 use crate::records::{Call, Memory, Untimed, Work};
@@ -30,6 +31,9 @@ pub struct Batch {
     pub memory: Vec<Memory>,
     pub samples: Vec<Sample>,
     pub metrics: Vec<Metric>,
+    /// They are bounded by their source, and are not among the [`Self::events`].
+    pub hits: Vec<Hit>,
+    pub code: Vec<(Hash, Vec<u8>)>,
     pub checkpoint: Option<Checkpoint>,
 }
 
@@ -93,6 +97,10 @@ impl Writer {
         if self.segment_bytes >= self.segment_limit {
             self.next_segment();
         }
+        for (hash, code) in batch.code.drain(..).filter(|(_, code)| is_allowed(code.len() as u64)) {
+            // Samples whose code is missing say so.
+            let _ = Attachment::Code(hash).store(&self.directory, &code);
+        }
         self.encode(batch);
         let result = self.append();
         match &result {
@@ -115,6 +123,7 @@ impl Writer {
         batch.memory.clear();
         batch.samples.clear();
         batch.metrics.clear();
+        batch.hits.clear();
         result
     }
 
@@ -151,6 +160,7 @@ impl Writer {
         encoder.events(&mut batch.memory);
         encoder.events(&mut batch.samples);
         encoder.events(&mut batch.metrics);
+        encoder.events(&mut batch.hits);
         if let Some(checkpoint) = batch.checkpoint.take() {
             encoder.note(&Note::Checkpoint(checkpoint));
         }
@@ -158,9 +168,7 @@ impl Writer {
 
     fn append(&self) -> io::Result<()> {
         let bytes = &self.encoder.output;
-        // Going past the limit would raise SIGXFSZ, which kills the program.
-        let size = self.segment_bytes + bytes.len() as u64;
-        if getrlimit(Resource::Fsize).current.is_some_and(|limit| size > limit) {
+        if !is_allowed(self.segment_bytes + bytes.len() as u64) {
             return Err(Errno::FBIG.into());
         }
         let path = self.path(FileName::Segment { stem: &self.stem, sequence: self.sequence });
@@ -194,4 +202,9 @@ impl Writer {
     fn path(&self, name: FileName) -> PathBuf {
         self.directory.join(name.to_string())
     }
+}
+
+/// A file past the limit would raise SIGXFSZ, which kills the program.
+fn is_allowed(file_bytes: u64) -> bool {
+    getrlimit(Resource::Fsize).current.is_none_or(|limit| file_bytes <= limit)
 }

@@ -26,7 +26,7 @@ fn cuda_kernels() -> Result<[cuda::Function; 2], Error> {
         return Ok(*kernels);
     }
     let ptx = CString::new(include_str!("aids.ptx")).expect("PTX has no NUL");
-    let kernels = cuda::Function::load(&ptx, [c"kernscope_empty_cache", c"kernscope_spin"])?;
+    let kernels = cuda::Function::load(&ptx, [c"kernscope_empty_cache", c"kernscope_spin"], false)?;
     Ok(*KERNELS.get_or_init(|| kernels))
 }
 

@@ -1,7 +1,6 @@
 // The stand-in CUPTI's counters. It aborts on a call out of order, and on a buffer that was freed.
 //
 // One client at a time holds a device, in any process. STANDIN_ACTIVITY.log lists each hold and release.
-#include <cupti_pcsampling.h>
 #include <cupti_pmsampling.h>
 #include <cupti_profiler_host.h>
 #include <cupti_range_profiler.h>
@@ -11,11 +10,9 @@
 #include <algorithm>
 #include <cstdio>
 
-#define REQUIRE(condition) \
-  if (!(condition)) abort();
 #define CALL(function, Parameters) \
   CUptiResult function(Parameters* p) { MAY_FAIL REQUIRE(p->structSize == Parameters##_STRUCT_SIZE)
-#define DONE return CUPTI_SUCCESS; }
+
 
 static const char* metric_names[] = {
     "sm__cycles_elapsed", "sm__cycles_active",  "sm__issue_active",   "sm__pipe_tensor_cycles_active", "sm__warps_active",
@@ -47,12 +44,10 @@ struct CUpti_PmSampling_Object { Hold hold; const Config* config; uint64_t perio
 struct CUpti_RangeProfiler_Object { Hold hold; uintptr_t context; const Config* config; Image* image; bool replays, is_on; std::vector<Activity> ranges; };
 
 static auto& range_profilers = *new std::set<CUpti_RangeProfiler_Object*>;
-static bool is_initialised, samples_places;
-static const char* last_kernel;
+static bool is_initialised;
 
 // Says how many times the kernel runs.
-static size_t profile_launch(const char* name, uintptr_t context, const Activity& activity) {
-  if (samples_places) last_kernel = name;
+static size_t profile_launch(uintptr_t context, const Activity& activity) {
   for (auto* profiler : range_profilers)
     if (profiler->is_on && profiler->context == context) return profiler->ranges.push_back(activity), profiler->config->passes;
   return 1;
@@ -180,20 +175,4 @@ CALL(cuptiRangeProfilerDecodeData, CUpti_RangeProfiler_DecodeData_Params)
 DONE
 CALL(cuptiRangeProfilerGetCounterDataInfo, CUpti_RangeProfiler_GetCounterDataInfo_Params) p->numTotalRanges = ((const Image*)p->pCounterDataImage)->count; DONE
 
-CUptiResult cuptiPCSamplingEnable(CUpti_PCSamplingEnableParams*) { MAY_FAIL DONE
-CUptiResult cuptiPCSamplingDisable(CUpti_PCSamplingDisableParams*) { MAY_FAIL DONE
-CUptiResult cuptiPCSamplingGetNumStallReasons(CUpti_PCSamplingGetNumStallReasonsParams* p) { MAY_FAIL *p->numStallReasons = 2; DONE
-CUptiResult cuptiPCSamplingSetConfigurationAttribute(CUpti_PCSamplingConfigurationInfoParams* p) { MAY_FAIL
-  for (size_t i = 0; i < p->numAttributes; i++)
-    samples_places |= p->pPCSamplingConfigurationInfo[i].attributeType == CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_DATA_BUFFER;
-DONE
-CUptiResult cuptiPCSamplingGetData(CUpti_PCSamplingGetDataParams* p) { MAY_FAIL
-  auto& data = *(CUpti_PCSamplingData*)p->pcSamplingData;
-  REQUIRE(data.size == sizeof data && data.collectNumPcs >= 3)
-  data.totalNumPcs = last_kernel ? 3 : 0;
-  for (size_t i = 0; i < data.totalNumPcs; i++) {
-    data.pPcData[i].functionName = (char*)last_kernel, data.pPcData[i].stallReasonCount = 2;
-    data.pPcData[i].stallReason[0] = {0, 100}, data.pPcData[i].stallReason[1] = {1, 11};
-  }
-DONE
 }

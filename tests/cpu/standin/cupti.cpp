@@ -48,12 +48,6 @@ static const auto& functions = *new std::map<int, const char*>{
     FUNCTION(cuMemRelease), FUNCTION(cuCtxGetCurrent), FUNCTION(cuStreamBeginCapture_v2),
     FUNCTION(cuStreamEndCapture)};
 
-#if CUPTI_API_VERSION >= 26 && CUPTI_API_VERSION < 130100
-#include "counters.h"
-#else
-static size_t profile_launch(const char*, uintptr_t, const Activity&) { return 1; }
-#endif
-
 static void close_buffer() {
   Buffer buffer = state.current;
   state.current = {};
@@ -86,6 +80,13 @@ template <class Record> static void emit_if_on(CUpti_ActivityKind kind, Record& 
 static void notify(CUpti_CallbackDomain domain, int id, const void* data) {
   if (state.callbacks.count({domain, id})) state.callback(nullptr, domain, id, data);
 }
+
+#include "places.h"
+#if CUPTI_API_VERSION >= 26 && CUPTI_API_VERSION < 130100
+#include "counters.h"
+#else
+static size_t profile_launch(uintptr_t, const Activity&) { return 1; }
+#endif
 
 // A call that the agent takes by callback happens now and lasts `end - start`.
 static void call(uint32_t id, uint64_t start, uint64_t end, long correlation, const void* parameters, CUresult status) {
@@ -225,9 +226,10 @@ void standin_exit(const Activity* activity, long graph, CUresult status) {
   record.gridY = record.gridZ = record.blockY = record.blockZ = 1;
   record.gridX = standin_shape[0], record.blockX = standin_shape[1];
   record.registersPerThread = standin_shape[2], record.dynamicSharedMemory = standin_shape[3];
-  const size_t passes = status ? 0 : profile_launch(record.name, record.contextId, *activity);
+  const size_t passes = status ? 0 : profile_launch(record.contextId, *activity);
   for (size_t pass = 0; pass < passes && !(passes > 1 && getenv("STANDIN_SILENT")); pass++)
     emit_if_on(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, record);
+  if (places.context && !strcmp(record.name, "kernscope_empty_cache")) standin_hit(0, record.name, 16, "wait", 3, false);
   held.unlock();
   launch.status = status, launch.data.callbackSite = CUPTI_API_EXIT;
   notify(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &launch.data);

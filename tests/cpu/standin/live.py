@@ -47,3 +47,19 @@ def work(name, micros, rates, shape=(10_000, 256, 32, 0), **options):
 
 def wait():
     driver.cuCtxSynchronize()
+
+
+def load(path):
+    """Loads a code object, and gives what samples call it."""
+    with open(path, "rb") as file:
+        code = file.read()
+    return cupti().standin_load(code, ctypes.c_size_t(len(code)))
+
+
+def unload():
+    cupti().standin_resource(7, ctypes.c_size_t(1))
+
+
+def hit(code, function, offset, reason, samples, late=False):
+    """A late one comes only when sampling ends."""
+    cupti().standin_hit(code, function.encode(), offset, reason.encode(), samples, late)

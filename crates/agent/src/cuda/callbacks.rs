@@ -27,7 +27,21 @@ pub unsafe extern "C" fn on_event(
                 (Domain::RESOURCE, CallbackId::RESOURCE_CU_INIT_FINISHED) => {
                     watch_migrations(tracer)
                 }
-                (Domain::RESOURCE, CallbackId::RESOURCE_CONTEXT_CREATED) => context_created(tracer),
+                (Domain::RESOURCE, CallbackId::RESOURCE_CONTEXT_CREATED) => {
+                    let context = (*data.cast::<ResourceCallback>()).context;
+                    tracer
+                        .hotspots
+                        .iter()
+                        .for_each(|hotspots| hotspots.context_begins(tracer, context));
+                    context_created(tracer);
+                }
+                (
+                    Domain::RESOURCE,
+                    CallbackId::RESOURCE_MODULE_LOADED
+                    | CallbackId::RESOURCE_MODULE_UNLOAD_STARTING,
+                ) => {
+                    module_changes(tracer, id, &*data.cast());
+                }
                 (Domain::RESOURCE, CallbackId::RESOURCE_CONTEXT_DESTROY_STARTING) => {
                     context_destroyed(tracer, &*data.cast());
                 }
@@ -62,10 +76,26 @@ unsafe fn context_destroyed(tracer: &Tracer, resource: &ResourceCallback) {
     if let Some(exact) = &tracer.exact {
         exact.context_ends(resource.context.addr());
     }
+    if let Some(hotspots) = &tracer.hotspots {
+        hotspots.context_ends(tracer, resource.context.addr());
+    }
     // SAFETY: the context is alive until this callback returns.
     if let Ok(context) = unsafe { tracer.cupti.context_id(resource.context) } {
         let (time, change) = (Time::now(), MemoryChange::ContextDestroyed);
         tracer.recorder.log().memory(Memory { time, change, context, ..Memory::default() });
+    }
+}
+
+unsafe fn module_changes(tracer: &Tracer, id: CallbackId, resource: &ResourceCallback) {
+    let Some(hotspots) = &tracer.hotspots else { return };
+    hotspots.module_changes(tracer);
+    // SAFETY: the module and its code are there until this callback returns.
+    unsafe {
+        if let (CallbackId::RESOURCE_MODULE_LOADED, Some(module)) = (id, resource.module.as_ref())
+            && !module.code.is_null()
+        {
+            lock(&hotspots.modules).add(std::slice::from_raw_parts(module.code, module.bytes));
+        }
     }
 }
 

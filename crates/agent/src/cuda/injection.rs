@@ -11,7 +11,9 @@ use kernscope_vendor::cuda::Driver;
 use kernscope_vendor::cupti::{self, CallbackId, Cupti, Domain, Status, Subscriber};
 use kernscope_vendor::{Error, loaded};
 
-use super::{Control, Exact, FIX, Functions, GUARD, TRACER, Tracer, buffers, callbacks, versions};
+use super::{
+    Control, Exact, FIX, Functions, GUARD, Hotspots, TRACER, Tracer, buffers, callbacks, versions,
+};
 use crate::lifecycle;
 use crate::process::lock;
 use crate::recorder::Recorder;
@@ -86,6 +88,7 @@ fn start(recorder: &'static Recorder, earlier: Option<String>) -> Result<&'stati
         functions: Functions::new(&cupti),
         exact: Exact::requested().filter(|_| recorder.has_run()),
         cupti_path: CString::new(cupti.path.as_os_str().as_bytes()).unwrap_or_default(),
+        hotspots: Hotspots::requested().filter(|_| recorder.has_run()),
         driver,
         cupti,
         buffers: Mutex::default(),
@@ -157,6 +160,10 @@ fn take_records(tracer: &Tracer) -> Result<(), Error> {
     watch((Domain::RESOURCE, CallbackId::RESOURCE_CU_INIT_FINISHED))?;
     watch((Domain::RESOURCE, CallbackId::RESOURCE_CONTEXT_CREATED))?;
     watch((Domain::RESOURCE, CallbackId::RESOURCE_CONTEXT_DESTROY_STARTING))?;
+    if tracer.hotspots.is_some() {
+        watch((Domain::RESOURCE, CallbackId::RESOURCE_MODULE_LOADED))?;
+        watch((Domain::RESOURCE, CallbackId::RESOURCE_MODULE_UNLOAD_STARTING))?;
+    }
     // Early releases of CUPTI 12 lack this domain.
     let _ = watch((Domain::STATE, CallbackId::STATE_FATAL_ERROR));
     // SAFETY: `buffers` lends zeroed, aligned buffers, and keeps them until they come back.

@@ -5,7 +5,9 @@ mod buffers;
 mod callbacks;
 mod exact;
 mod functions;
+mod hotspots;
 mod injection;
+mod modules;
 mod virtual_memory;
 mod watch;
 
@@ -26,6 +28,7 @@ use crate::recorder::{Flush, Recorder, Source};
 use buffers::Buffers;
 use exact::Exact;
 use functions::Functions;
+use hotspots::Hotspots;
 use virtual_memory::VirtualMemory;
 pub use watch::{drain, unwatch, watch};
 
@@ -43,6 +46,7 @@ struct Tracer {
     cupti_path: CString,
     functions: Functions,
     exact: Option<Exact>,
+    hotspots: Option<Hotspots>,
     buffers: Mutex<Buffers>,
     virtual_memory: Mutex<VirtualMemory>,
     /// Held over our own flushes and switches. Callbacks never take it.
@@ -145,6 +149,7 @@ impl Tracer {
             self.describe_devices();
         }
         let is_last = flush > Flush::Plain;
+        self.hotspots.iter().for_each(|hotspots| hotspots.take(self, is_last));
         self.is_forcing.store(is_last, Relaxed);
         if let Err(error) = self.cupti.flush(is_last) {
             self.notice(
@@ -159,6 +164,7 @@ impl Tracer {
             self.is_detached.store(true, Relaxed);
         }
         self.count_dropped();
+        self.hotspots.iter().for_each(|hotspots| hotspots.store(self, is_last));
         if let Some(exact) = &self.exact {
             let mut log = self.recorder.log();
             self.kernels.fetch_add(lock(&exact.ledger).store(&mut log, is_last), Relaxed);

@@ -18,7 +18,7 @@ mod verdict;
 pub(crate) use exact::Launches;
 pub(crate) use figures::Reading;
 pub use figures::{Counters, Estimate, Figure, Missing};
-use kernscope_format::{Nanos, Notice, NoticeKind, Run};
+use kernscope_format::{Extra, Nanos, Notice, NoticeKind, Run};
 pub use sampled::SamplingRow;
 pub(crate) use sampled::{SampledDevice, mixtures};
 pub use verdict::{Verdict, VerdictKind};
@@ -31,10 +31,10 @@ const LEAST_SHARE: f64 = 0.01;
 
 pub(crate) fn notices(run: &Run, devices: &[DeviceRow], replayed: u64) -> Vec<Notice> {
     let mut busy = devices.iter().filter(|device| device.kernels > 0).peekable();
-    let were_asked_for = run.processes.iter().flat_map(|it| &it.launch).any(|launch| launch.counts);
+
     if run.processes.iter().any(|process| process.sampling.is_some()) {
         busy.flat_map(of_sampled_run).collect()
-    } else if were_asked_for && replayed == 0 && busy.peek().is_some() {
+    } else if run.has(Extra::Counters) && replayed == 0 && busy.peek().is_some() {
         let message = "No kernel has counters. Exact mode takes the CUDA launches that match --kernel, after --skip.";
         vec![Notice { kind: NoticeKind::CountersMissing, message: message.into() }]
     } else {

@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::Path;
+use std::sync::Arc;
 use std::thread::{self, Scope};
 use std::time::Duration;
 
@@ -33,8 +34,10 @@ pub struct Request {
     pub task: Task,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub enum Task {
+    /// Answered once it is known that the hardware is neither forbidden nor busy.
+    Check,
     /// Answered once all devices are sampled. The run's directory follows, and is answered too.
     Sample { period: Nanos },
     /// Answered with the metrics' whole names and their number of passes.
@@ -50,6 +53,7 @@ pub fn serve() -> Result<()> {
     let Heard::Message(Request { program, task }) = launcher.listen(None) else { return Ok(()) };
     match (gpus(program.as_ref()), task) {
         (Err(error), _) => launcher.reply::<()>(&Err(error)),
+        (Ok(gpus), Task::Check) => launcher.reply(&gpus.iter().try_for_each(|gpu| check(gpu).map(drop))),
         (Ok(gpus), Task::Plan { metrics }) => launcher.reply(&plan(&gpus, metrics)),
         (Ok(gpus), Task::Sample { period }) => thread::scope(|scope| {
             sample(scope, &gpus, period, &mut launcher);
@@ -69,24 +73,25 @@ fn close_inherited_files() {
 }
 
 fn gpus(program: &Path) -> Result<Vec<Gpu>> {
-    let driver = Driver::started().context("they need an NVIDIA GPU and its driver")?;
+    let driver = Driver::started().context("that takes an NVIDIA GPU and its driver")?;
     let cupti = Cupti::with_counters(driver.version.major(), Some(program)).map_err(explained)?;
     (0..driver.device_count()?).map(|ordinal| Gpu::new(driver, cupti, ordinal)).collect()
+}
+
+/// Only PM sampling can ask for the hardware without making a context.
+fn check(gpu: &Gpu) -> Result<Arc<Chip>> {
+    let refusals = [Status::ERROR_INSUFFICIENT_PRIVILEGES, Status::ERROR_HARDWARE_BUSY];
+    match Chip::of_device(gpu.cupti, gpu.ordinal, Collector::PM_SAMPLING) {
+        Err(error) if error.code().is_some_and(|code| refusals.contains(&Status(code))) => Err(error),
+_ => Chip::of_device(gpu.cupti, gpu.ordinal, Collector::RANGE_PROFILER),
+}
+.map_err(|error| gpu.refusal(explained(error)))
 }
 
 fn plan(gpus: &[Gpu], mut names: Vec<String>) -> Result<(Vec<String>, usize)> {
     let mut passes = 1;
     for gpu in gpus {
-        // Only sampling can ask for the counters without making a context.
-        let refusals = [Status::ERROR_INSUFFICIENT_PRIVILEGES, Status::ERROR_HARDWARE_BUSY];
-        match Chip::of_device(gpu.cupti, gpu.ordinal, Collector::PM_SAMPLING) {
-            Err(error) if error.code().is_some_and(|code| refusals.contains(&Status(code))) => {
-                return Err(gpu.refusal(explained(error)));
-            }
-            _ => {}
-        }
-        let chip = Chip::of_device(gpu.cupti, gpu.ordinal, Collector::RANGE_PROFILER);
-        let chip = chip.map_err(|error| gpu.refusal(explained(error)))?;
+        let chip = check(gpu)?;
         let plan = match names.is_empty() {
             true => Standard::plan(&chip).map_err(explained)?.1,
             false => metrics::plan(&chip, &names).inspect(|plan| names = plan.metrics.clone())?,

@@ -1,4 +1,4 @@
-//! `kernscope run --counters`, on the launcher's side.
+//! `kernscope run --counters` and `--hotspots`, on the launcher's side.
 //!
 //! All that touches the driver happens in a [`helper`] process. The launcher then has no vendor
 //! threads to take its signals, no vendor crash can end the program, and a device's sampler can
@@ -20,27 +20,29 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 pub use helper::serve as serve_as_helper;
 use helper::{Request, Task};
-use kernscope_format::ExactRequest;
+use kernscope_format::{ExactRequest, Extra, HOTSPOTS_VARIABLE, Nanos};
 use link::Link;
 
-use crate::arguments::{Choice, CounterMode, Counters};
+use crate::arguments::{Choice, Counters, Wanted};
 use crate::complain;
 
-pub const REFUSAL: &str = "cannot read counters, so the program was not run";
+pub const REFUSAL: &str = "cannot use the GPU's profiling hardware, so the program was not run";
 
 /// Counters that have been found to be available.
 pub enum Counting {
     Sampled(Link),
     Exact(ExactRequest),
+    Hotspots { period: Nanos },
 }
 
 impl Counting {
     /// Fails if they cannot be had, before anything is run or stored.
     pub fn begin(options: &Counters, choice: &Choice, program: &OsStr) -> Result<Option<Self>> {
-        let task = match options.mode()? {
-            None => return Ok(None),
-            Some(CounterMode::Sampled) => Task::Sample { period: options.period() },
-            Some(CounterMode::Exact) => Task::Plan { metrics: options.metrics.clone() },
+        let Some(wanted) = options.wanted()? else { return Ok(None) };
+        let task = match wanted {
+            Wanted::Sampled { period } => Task::Sample { period },
+            Wanted::Exact => Task::Plan { metrics: options.metrics.clone() },
+            Wanted::Hotspots { .. } => Task::Check,
         };
         let (ours, theirs) = UnixStream::pair()?;
         // In a group of its own, so that it finishes the run after the job's group is killed.
@@ -56,11 +58,16 @@ impl Counting {
             .spawn()
             .context("cannot start the counters' helper")?;
         let mut link = Link::from(ours);
-        link.send(&Request { program: program.into(), task: task.clone() })?;
+        link.send(&Request { program: program.into(), task })?;
 
-        if let Task::Sample { .. } = task {
-            link.answer::<()>().context(REFUSAL)?;
-            return Ok(Some(Self::Sampled(link)));
+        match wanted {
+            Wanted::Sampled { .. } => {
+                return link.answer().context(REFUSAL).map(|()| Some(Self::Sampled(link)));
+            }
+            Wanted::Hotspots { period } => {
+                return link.answer().context(REFUSAL).map(|()| Some(Self::Hotspots { period }));
+            }
+            Wanted::Exact => {}
         }
         let (metrics, passes): (_, usize) = link.answer().context(REFUSAL)?;
         complain(&match passes {
@@ -76,18 +83,20 @@ impl Counting {
 
     /// From now on the counters go to the run.
     pub fn direct(&mut self, program: &mut Command, directory: &Path) {
-        let outcome = match self {
-            Self::Exact(request) => {
-                program.env(ExactRequest::VARIABLE, request.to_json());
-                return;
-            }
+        match self {
+            Self::Exact(request) => _ = program.env(ExactRequest::VARIABLE, request.to_json()),
+            Self::Hotspots { period } => _ = program.env(HOTSPOTS_VARIABLE, period.0.to_string()),
             Self::Sampled(link) => {
-                link.send(directory.as_os_str()).and_then(|()| link.answer::<()>())
+                let outcome = link.send(directory.as_os_str()).and_then(|()| link.answer());
+                outcome.unwrap_or_else(|error| {
+                    complain(&format!("no counters are recorded: {error:#}"))
+                });
             }
-        };
-        if let Err(error) = outcome {
-            complain(&format!("no counters are recorded: {error:#}"));
         }
+    }
+
+    pub fn extra(&self) -> Extra {
+        if let Self::Hotspots { .. } = self { Extra::Hotspots } else { Extra::Counters }
     }
 }
 

@@ -37,7 +37,11 @@ fn on_cuda(ordinal: u32, values: &[u64], threshold: u64) -> Counted {
     let (context, device) =
         (cuda::Context::primary(ordinal)?, cuda::Driver::load()?.device(ordinal)?);
     let ptx = CString::new(include_str!("count.ptx"))?;
-    let [clear, count] = cuda::Function::load(&ptx, [c"clear", c"count_above"])?;
+    let [clear, count] = cuda::Function::load(
+        &ptx,
+        [c"clear", c"count_above"],
+        std::env::var_os(kernscope_format::HOTSPOTS_VARIABLE).is_some(),
+    )?;
     let (input, subtotals) =
         (cuda::Buffer::upload(context, values)?, cuda::Buffer::allocate(context, SUBTOTALS)?);
     let blocks = |threads: usize| threads.div_ceil(THREADS_PER_BLOCK as usize) as u32;

@@ -7,11 +7,13 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use kernscope_analysis::hotspots::SourceFile;
 use kernscope_analysis::{printable, units};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{RngCore, SeedableRng};
 
-use crate::arguments::{Choice, Demo, Destination, Workload};
+use crate::arguments::{Choice, Counters, Demo, Destination, Source, Workload};
+use crate::counters::Counting;
 use crate::{launch, render};
 
 /// Runs the workload in a child process, as any other program would be.
@@ -29,12 +31,18 @@ pub fn profile(demo: &Demo) -> Result<ExitCode> {
     let is_kept = demo.destination.output.is_some();
     let scratch = tempfile::tempdir()?;
     let temporary = Destination { output: Some(scratch.path().into()), ..Destination::default() };
+    let counting =
+        Counting::begin(&Counters::for_hotspots(demo.hotspots), &Choice::default(), &command[0])?;
     let (status, directory) =
-        launch::record(&command, if is_kept { &demo.destination } else { &temporary }, None)?;
+        launch::record(&command, if is_kept { &demo.destination } else { &temporary }, counting)?;
     if !status.success() {
         return Ok(ExitCode::FAILURE);
     }
     let directory = directory.context("there is no run to show")?;
+    if demo.hotspots {
+        let source = SourceFile { path: "kernscope-demo/count.cu".into(), bytes: 0 };
+        source.attachment().store(&directory, include_bytes!("count.cu"))?;
+    }
     println!();
     let stored_in = is_kept.then_some(directory.as_path());
     render::summary(
@@ -43,6 +51,10 @@ pub fn profile(demo: &Demo) -> Result<ExitCode> {
         &Choice::default(),
         std::io::stdout(),
     )?;
+    if demo.hotspots {
+        println!();
+        crate::source::show(&Source::of(directory))?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 

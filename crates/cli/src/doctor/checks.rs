@@ -51,7 +51,8 @@ fn profile(api: Api, facts: &DeviceFacts, options: &[&str]) -> Result<(KernelRow
     let notices: Vec<_> = report.notices.iter().map(|notice| notice.message.as_str()).collect();
     let row = report.kernels.into_iter().find(|row| row.symbol == KERNEL);
     let seen = row.as_ref().map_or(0, |row| row.calls + row.replayed);
-    let row = row.filter(|row| seen == LAUNCHES && row.counters.is_some() != options.is_empty());
+    let has_extra = |row: &KernelRow| row.counters.is_some() || row.hottest_line.is_some();
+    let row = row.filter(|row| seen == LAUNCHES && has_extra(row) != options.is_empty());
     let notices = notices.join(" ");
     Ok((row.with_context(|| format!("{seen} of {LAUNCHES} launches were seen. {notices}"))?, size))
 }
@@ -79,11 +80,7 @@ fn check_bytes((row, size): (KernelRow, u64)) -> Result<String> {
 }
 
 pub fn pc_sampling(api: Api, facts: &DeviceFacts) -> Result<String> {
-    let mut command = Command::new(std::env::current_exe()?);
-    let samples = output_of(command.args(known_kernel(api, facts)).arg("--pc-sampling"))?;
-    ensure!(
-        samples > 0,
-        "No sample fell in the kernel. Stop any profiler that reads this GPU's counters."
-    );
-    Ok(format!("{} samples fell in the kernel.", count(samples)))
+    let (row, _) = profile(api, facts, &["--hotspots"])?;
+    let samples = row.hottest_line.map_or(0, |line| line.samples);
+    Ok(format!("{} samples fell at the kernel's hottest instruction.", count(samples)))
 }

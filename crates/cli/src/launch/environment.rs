@@ -7,12 +7,14 @@ use std::path::Path;
 use std::process::Command;
 
 use kernscope::{AGENT_VARIABLE, Libraries};
-use kernscope_format::{ExactRequest, LIST_COPY_PREFIX, NEXT_INJECTION_VARIABLE, RUN_DIR_VARIABLE};
+use kernscope_format::{
+    ExactRequest, HOTSPOTS_VARIABLE, LIST_COPY_PREFIX, NEXT_INJECTION_VARIABLE, RUN_DIR_VARIABLE,
+};
 
 pub fn inject(program: &mut Command, libraries: &Libraries, directory: &Path) {
     let (agent, preload) = (libraries.agent.as_os_str(), libraries.preload.as_os_str());
     let theirs = |variable| users_entries(variable, libraries);
-    program.env_remove(ExactRequest::VARIABLE);
+    program.env_remove(ExactRequest::VARIABLE).env_remove(HOTSPOTS_VARIABLE);
     program.env(RUN_DIR_VARIABLE, directory).env(AGENT_VARIABLE, agent);
     program.env("LD_PRELOAD", joined([&theirs("LD_PRELOAD"), preload]));
 

@@ -77,7 +77,7 @@ pub fn record(
     let launch = Launch {
         command: command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
         statically_linked: is_statically_linked(&command[0]).unwrap_or(false),
-        counts: counting.is_some(),
+        extra: counting.as_ref().map(Counting::extra),
     };
     let libraries =
         Libraries::unpack().inspect_err(|error| complain(&format!("{error}; nothing is recorded")));
@@ -108,6 +108,9 @@ pub fn record(
     }
     if let Some(directory) = &directory {
         wait_for_stragglers(&directory.absolute);
+        if let Some(Counting::Hotspots { .. }) = counting {
+            crate::source::keep_sources(&directory.absolute);
+        }
     }
 
     Ok((status, directory.map(|directory| directory.path)))

@@ -95,7 +95,10 @@ pub fn write(page: &mut Page, report: &Report, grouping: Grouping, is_summary: b
                 Some(headroom) => format!("{}; headroom {:.0}%", it.evidence, 100.0 * headroom),
                 None => it.evidence.clone(),
             });
-            [note(row), evidence].into_iter().flatten().reduce(|a, b| format!("{a}: {b}"))
+            let hottest = row.hottest_line.as_ref().map(|it| {
+                format!("hottest at {} ({})", it.place(), crate::source::reasons(&it.stalls))
+            });
+            [note(row), evidence, hottest].into_iter().flatten().reduce(|a, b| format!("{a}; {b}"))
         });
     }
     counted.iter().for_each(|row| metrics(page, row, note(row)));

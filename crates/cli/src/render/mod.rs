@@ -5,14 +5,16 @@ mod csv;
 mod sections;
 mod trace;
 
+use std::collections::HashSet;
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 
 use anstream::stream::{AsLockedWrite, RawStream};
 use anyhow::{Result, ensure};
+use kernscope_analysis::hotspots::Hotspots;
 use kernscope_analysis::{Order, Report, Selection};
-use kernscope_format::{Identity, Process, Run};
+use kernscope_format::{Extra, Identity, OpKind, Run};
 use kernscope_render::Page;
 
 use crate::arguments::{self, Choice, Format, View};
@@ -23,28 +25,71 @@ const SUMMARY_GAPS: usize = 3;
 /// Each gap costs a search of the host's calls.
 const MOST_GAPS: usize = 1000;
 
+/// A run, and perhaps another of the same program that has its hot lines.
+#[derive(Clone, Copy)]
+struct Runs<'a>(&'a Run, Option<&'a Run>);
+
+impl Runs<'_> {
+    fn report(self, selection: &Selection) -> Result<Report> {
+        let mut report = Report::new(self.0, selection, &Identity::of_this_process())?;
+        // Times and process numbers are the first run's own.
+        let by_name = Selection {
+            kernel: selection.kernel.clone(),
+            name_width: selection.name_width,
+            ..Selection::default()
+        };
+        if let Some(spots) = self.1.map(|run| Hotspots::new(run, &by_name)).transpose()?.flatten() {
+            report.add_hotspots(spots);
+        }
+        Ok(report)
+    }
+}
+
+fn pair<'a>(first: &'a Run, second: &'a Run) -> Result<Runs<'a>> {
+    let (timed, sampled) =
+        if first.has(Extra::Hotspots) { (second, first) } else { (first, second) };
+    ensure!(
+        sampled.has(Extra::Hotspots) && !timed.has(Extra::Hotspots),
+        "of two runs, one must be of --hotspots and the other not"
+    );
+    let kernels = |run: &'a Run| {
+        let all = run.processes.iter().map(|process| &process.definitions);
+        all.flat_map(|all| {
+            all.ops.iter().filter(|op| op.kind == OpKind::Kernel).map(|op| all.name(op.name))
+        })
+        .collect::<HashSet<_>>()
+    };
+    ensure!(
+        !kernels(timed).is_disjoint(&kernels(sampled)),
+        "the two runs have no kernel in common, so they are not of one program"
+    );
+    Ok(Runs(timed, Some(sampled)))
+}
+
 pub fn report(arguments: &arguments::Report) -> Result<()> {
-    let run = Run::open(&arguments.directory)?;
+    let (first, second) =
+        (Run::open(&arguments.directory)?, arguments.second.as_deref().map(Run::open).transpose()?);
+    let runs @ Runs(run, _) =
+        second.as_ref().map_or(Ok(Runs(&first, None)), |second| pair(&first, second))?;
     let (view, format, choice) = (arguments.view, arguments.format, &arguments.choice);
     if view == View::Counters || format == Format::Pti {
-        let has_counters = |it: &Process| {
-            it.sampling.is_some() || it.launch.as_ref().is_some_and(|launch| launch.counts)
-        };
+        let has_counters =
+            run.has(Extra::Counters) || run.processes.iter().any(|it| it.sampling.is_some());
         ensure!(
-            run.processes.iter().any(has_counters),
+            has_counters,
             "this run has no counters; record one with `kernscope run --counters`"
         );
     }
     if format == Format::Table && view != View::Trace {
-        return table(&run, None, view, choice, io::stdout());
+        return table(runs, None, view, choice, io::stdout());
     }
-    let has_counters = matches!(format, Format::Json | Format::Pti) || view == View::Counters;
-    let selection = selection(choice, view, Selection { has_counters, ..Selection::default() });
+    let has_details = matches!(format, Format::Json | Format::Pti) || view == View::Counters;
+    let selection = selection(choice, view, Selection { has_details, ..Selection::default() });
     let mut out = BufWriter::new(io::stdout().lock());
     if view == View::Trace && format != Format::Pti {
-        trace::write(&run, &selection, format, &mut out)?;
+        trace::write(run, &selection, format, &mut out)?;
     } else {
-        let report = Report::new(&run, &selection, &Identity::of_this_process())?;
+        let report = runs.report(&selection)?;
         if format == Format::Json {
             serde_json::to_writer_pretty(&mut out, &report).map_err(io::Error::from)?;
             writeln!(out)?;
@@ -64,11 +109,11 @@ pub fn summary<S>(run: &Run, stored_in: Option<&Path>, choice: &Choice, stream: 
 where
     S: RawStream + AsLockedWrite + AsFd,
 {
-    table(run, stored_in, View::Summary, choice, stream)
+    table(Runs(run, None), stored_in, View::Summary, choice, stream)
 }
 
 fn table<S>(
-    run: &Run,
+    runs: Runs,
     stored_in: Option<&Path>,
     view: View,
     choice: &Choice,
@@ -79,15 +124,15 @@ where
 {
     let mut page = Page::for_stream(&stream);
     let mut defaults = Selection {
-        name_width: sections::name_width(&page, run),
-        has_counters: matches!(view, View::Summary | View::Counters),
+        name_width: sections::name_width(&page, runs.0),
+        has_details: matches!(view, View::Summary | View::Counters),
         ..Selection::default()
     };
     if view == View::Summary {
         (defaults.top, defaults.gaps) = (SUMMARY_KERNELS, SUMMARY_GAPS);
     }
     let selection = selection(choice, view, defaults);
-    let report = Report::new(run, &selection, &Identity::of_this_process())?;
+    let report = runs.report(&selection)?;
     sections::write(&mut page, &report, view, selection.grouping);
     if let Some(directory) = stored_in {
         sections::where_stored(&mut page, directory);
@@ -101,7 +146,7 @@ fn selection(choice: &Choice, view: View, defaults: Selection) -> Selection {
         top: choice.top.unwrap_or(defaults.top),
         gaps: choice.top.map_or(defaults.gaps, |top| top.min(MOST_GAPS)),
         name_width: defaults.name_width,
-        has_counters: defaults.has_counters || chosen.order == Order::Gain,
+        has_details: defaults.has_details || chosen.order == Order::Gain,
         ..chosen
     }
 }

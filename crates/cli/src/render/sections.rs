@@ -39,6 +39,9 @@ pub fn write(page: &mut Page, report: &Report, view: View, grouping: Grouping) {
     if shows(View::Counters) && counters::exist(report) {
         counters::write(page, report, grouping, view == View::Summary);
     }
+    if view == View::Summary {
+        crate::source::hottest(page, report);
+    }
     if view == View::Counters {
         unlisted(page, report, view);
         counters::sampling(page, report);

@@ -1,13 +1,20 @@
 //! The command line.
 
+mod extras;
+mod selection;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+pub use extras::{Counters, Wanted};
 use kernscope::Api;
-use kernscope_analysis::{Bound, Grouping, Order, Selection};
-use kernscope_format::{Nanos, Time};
+use kernscope_analysis::Selection;
 use regex_lite::Regex;
+pub use selection::Choice;
+use selection::Part;
+
+const CONTEXT_LINES: u32 = 2;
 
 #[derive(Parser)]
 #[command(name = "kernscope", version, about)]
@@ -22,6 +29,8 @@ pub enum Action {
     Run(Run),
     /// Show a recorded run
     Report(Report),
+    /// Show the source lines and instructions at which kernels spend their time
+    Source(Source),
     /// Compare two saved benchmark results
     ///
     /// The exit status is 0 if nothing is slower, 3 if something is, 5 if a case has gone or
@@ -62,57 +71,40 @@ pub struct Run {
 }
 
 #[derive(Args, Default)]
-#[command(next_help_heading = "Counters")]
-pub struct Counters {
-    /// Read hardware counters: of every kernel at full speed, or with =exact, of the launches that
-    /// --kernel, --skip and --count choose, one at a time
-    #[arg(long, value_enum, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "sampled")]
-    counters: Option<CounterMode>,
-    /// The time between samples, from 200us to 10ms [default: 500us]
-    #[arg(long, value_name = "TIME", value_parser = period)]
-    period: Option<Nanos>,
-    /// Exact mode passes over the first N matching launches of each process
-    #[arg(long, value_name = "N")]
-    pub skip: Option<u64>,
-    /// Exact mode measures N launches in each process [default: all]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-    pub count: Option<u64>,
-    /// Exact mode measures these instead; `kernscope metrics` lists them
-    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
-    pub metrics: Vec<String>,
+pub struct Source {
+    /// A directory made by `kernscope run --hotspots`
+    #[arg(value_name = "DIR")]
+    pub directory: PathBuf,
+    /// Show only the kernels whose name or symbol matches this regular expression
+    #[arg(value_name = "KERNEL", value_parser = Regex::new)]
+    pub kernel: Option<Regex>,
+    /// Put each line's instructions under it
+    #[arg(short, long, group = "listing")]
+    pub instructions: bool,
+    /// List every instruction in order, also of kernels with no samples
+    #[arg(short = 'D', long, group = "listing")]
+    pub disassemble: bool,
+    /// List each sampled address with its count for every stall reason
+    #[arg(short = 'P', long, group = "listing")]
+    pub samples: bool,
+    /// How many lines to show around a hot one
+    #[arg(short = 'C', long, default_value_t = CONTEXT_LINES, value_name = "N")]
+    pub context: u32,
+    /// How many kernels to show [default: 5 as a table, else all]
+    #[arg(short = 'n', long, value_name = "N")]
+    pub top: Option<usize>,
+    #[arg(long, value_enum, default_value_t)]
+    pub format: PlainFormat,
+    #[command(flatten)]
+    part: Part,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum CounterMode {
-    Sampled,
-    Exact,
-}
-
-impl Counters {
-    pub fn mode(&self) -> anyhow::Result<Option<CounterMode>> {
-        let chooses = self.skip.is_some() || self.count.is_some() || !self.metrics.is_empty();
-        let is = |mode| self.counters == Some(mode);
-        anyhow::ensure!(
-            !chooses || is(CounterMode::Exact),
-            "--skip, --count and --metrics need --counters=exact"
-        );
-        anyhow::ensure!(
-            self.period.is_none() || is(CounterMode::Sampled),
-            "--period needs plain --counters"
-        );
-        Ok(self.counters)
+impl Source {
+    pub fn of(directory: PathBuf) -> Self {
+        Self { directory, context: CONTEXT_LINES, ..Self::default() }
     }
-
-    /// Decoding a sample takes about 100 µs of one core.
-    pub fn period(&self) -> Nanos {
-        self.period.unwrap_or(Nanos::from_micros(500))
-    }
-}
-
-fn period(text: &str) -> Result<Nanos, &'static str> {
-    match text.parse() {
-        Ok(Bound::SinceStart(Time(nanos @ 200_000..=10_000_000))) => Ok(Nanos(nanos)),
-        _ => Err("give a time from 200us to 10ms; decoding cannot keep up with a shorter one"),
+    pub fn selection(&self) -> Selection {
+        Selection { kernel: self.kernel.clone(), name_width: 60, ..self.part.selection() }
     }
 }
 
@@ -141,8 +133,6 @@ pub struct Doctor {
 pub struct KnownKernel {
     pub api: Api,
     pub device: u32,
-    #[arg(long)]
-    pub pc_sampling: bool,
 }
 
 #[derive(Args, Default)]
@@ -163,6 +153,9 @@ pub struct Report {
     /// A directory made by `kernscope run`
     #[arg(value_name = "DIR")]
     pub directory: PathBuf,
+    /// A second run of the same program, so that one gives counters and the other hot lines
+    #[arg(value_name = "DIR2")]
+    pub second: Option<PathBuf>,
     /// What to show. As CSV the summary is its kernels; JSON holds all views but the trace
     #[arg(long, value_enum, default_value_t)]
     pub view: View,
@@ -198,88 +191,6 @@ pub enum Format {
     Csv,
     /// Active, stall and idle as Intel's cl_gpu_query prints them
     Pti,
-}
-
-#[derive(Args, Default)]
-#[command(next_help_heading = "Selection")]
-pub struct Choice {
-    /// Leave out work that starts earlier: a time since the run began (2.5s, 300ms), or a
-    /// percentage of the way through its device work (50%)
-    #[arg(long, value_name = "TIME")]
-    from: Option<Bound>,
-    /// Leave out work that starts at or after this time
-    #[arg(long, value_name = "TIME")]
-    to: Option<Bound>,
-    /// List only the kernels whose name or symbol matches
-    #[arg(short, long, visible_alias = "filter", value_name = "REGEX", value_parser = Regex::new)]
-    pub kernel: Option<Regex>,
-    /// Count only this device, by its number in the report
-    #[arg(long, value_name = "N")]
-    device: Option<usize>,
-    /// Count only this process
-    #[arg(long)]
-    pid: Option<u32>,
-    /// Give a kernel one row for each of these
-    #[arg(short, long, value_enum, value_delimiter = ',', value_name = "KEYS")]
-    group_by: Vec<GroupKey>,
-    /// The order of the kernels [default: gain in the counters view, else total]
-    #[arg(short, long, value_enum, value_name = "KEY")]
-    sort: Option<SortKey>,
-    /// How many kernels and gaps to list [default: 15 and 3 in the summary, else all and 20]
-    #[arg(short = 'n', long, value_name = "N")]
-    pub top: Option<usize>,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum GroupKey {
-    Shape,
-    Stream,
-    Device,
-    Process,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum SortKey {
-    Total,
-    Calls,
-    Median,
-    Min,
-    Max,
-    P99,
-    Gain,
-    Name,
-}
-
-impl Choice {
-    /// With the defaults for how much to list.
-    pub fn selection(&self, view: View) -> Selection {
-        let usual = if view == View::Counters { SortKey::Gain } else { SortKey::Total };
-        let by = |key| self.group_by.contains(&key);
-        Selection {
-            from: self.from,
-            to: self.to,
-            kernel: self.kernel.clone(),
-            device: self.device,
-            pid: self.pid,
-            grouping: Grouping {
-                shape: by(GroupKey::Shape),
-                stream: by(GroupKey::Stream),
-                device: by(GroupKey::Device),
-                process: by(GroupKey::Process),
-            },
-            order: match self.sort.unwrap_or(usual) {
-                SortKey::Total => Order::Total,
-                SortKey::Calls => Order::Calls,
-                SortKey::Median => Order::Median,
-                SortKey::Min => Order::Min,
-                SortKey::Max => Order::Max,
-                SortKey::P99 => Order::P99,
-                SortKey::Gain => Order::Gain,
-                SortKey::Name => Order::Name,
-            },
-            ..Selection::default()
-        }
-    }
 }
 
 #[derive(Args)]
@@ -331,6 +242,9 @@ pub enum PlainFormat {
 pub struct Demo {
     #[command(flatten)]
     pub workload: Workload,
+    /// Also show the counting kernel's hot lines
+    #[arg(long)]
+    pub hotspots: bool,
     #[command(flatten)]
     pub destination: Destination,
 }

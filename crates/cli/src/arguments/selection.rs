@@ -1,0 +1,100 @@
+//! The options that choose what to report.
+
+use clap::{Args, ValueEnum};
+use kernscope_analysis::{Bound, Grouping, Order, Selection};
+use regex_lite::Regex;
+
+use super::View;
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Selection")]
+pub struct Part {
+    /// Leave out work that starts earlier: a time since the run began (2.5s, 300ms), or a
+    /// percentage of the way through its device work (50%)
+    #[arg(long, value_name = "TIME")]
+    from: Option<Bound>,
+    /// Leave out work that starts at or after this time
+    #[arg(long, value_name = "TIME")]
+    to: Option<Bound>,
+
+    /// Count only this device, by its number in the report
+    #[arg(long, value_name = "N")]
+    device: Option<usize>,
+    /// Count only this process
+    #[arg(long)]
+    pid: Option<u32>,
+}
+
+impl Part {
+    pub fn selection(&self) -> Selection {
+        let &Self { from, to, device, pid } = self;
+        Selection { from, to, device, pid, ..Selection::default() }
+    }
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Selection")]
+pub struct Choice {
+    #[command(flatten)]
+    part: Part,
+    /// List only the kernels whose name or symbol matches
+    #[arg(short, long, visible_alias = "filter", value_name = "REGEX", value_parser = Regex::new)]
+    pub kernel: Option<Regex>,
+    /// Give a kernel one row for each of these
+    #[arg(short, long, value_enum, value_delimiter = ',', value_name = "KEYS")]
+    group_by: Vec<GroupKey>,
+    /// The order of the kernels [default: gain in the counters view, else total]
+    #[arg(short, long, value_enum, value_name = "KEY")]
+    sort: Option<SortKey>,
+    /// How many kernels and gaps to list [default: 15 and 3 in the summary, else all and 20]
+    #[arg(short = 'n', long, value_name = "N")]
+    pub top: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum GroupKey {
+    Shape,
+    Stream,
+    Device,
+    Process,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum SortKey {
+    Total,
+    Calls,
+    Median,
+    Min,
+    Max,
+    P99,
+    Gain,
+    Name,
+}
+
+impl Choice {
+    /// With the defaults for how much to list.
+    pub fn selection(&self, view: View) -> Selection {
+        let usual = if view == View::Counters { SortKey::Gain } else { SortKey::Total };
+        let by = |key| self.group_by.contains(&key);
+        Selection {
+            kernel: self.kernel.clone(),
+            grouping: Grouping {
+                shape: by(GroupKey::Shape),
+                stream: by(GroupKey::Stream),
+                device: by(GroupKey::Device),
+                process: by(GroupKey::Process),
+            },
+            order: match self.sort.unwrap_or(usual) {
+                SortKey::Total => Order::Total,
+                SortKey::Calls => Order::Calls,
+                SortKey::Median => Order::Median,
+                SortKey::Min => Order::Min,
+                SortKey::Max => Order::Max,
+                SortKey::P99 => Order::P99,
+                SortKey::Gain => Order::Gain,
+                SortKey::Name => Order::Name,
+            },
+            ..self.part.selection()
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Samples of program counters, and the files that let them be read anywhere.
+
+use std::fmt;
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use serde::{Serialize, Serializer};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::catalog::Definitions;
+use crate::columns::{fields, row};
+use crate::records::{DeviceId, Event, NameId, starts_at};
+use crate::time::Time;
+
+/// The variable in which a launcher asks for samples, with the nanoseconds between them.
+pub const HOTSPOTS_VARIABLE: &str = "KERNSCOPE_HOTSPOTS";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Hash(pub u64);
+
+impl Hash {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(xxh3_64(bytes))
+    }
+}
+
+impl fmt::Display for Hash {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl Serialize for Hash {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// The samples that found warps at one instruction, for one reason, in the second or so until `time`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Hit {
+    pub time: Time,
+    pub device: DeviceId,
+    /// Of the code object, or zero if that was not seen.
+    pub code: Hash,
+    /// Empty for samples with no address, whose reason is [`Hit::DROPPED`] or [`Hit::ELSEWHERE`].
+    pub function: NameId,
+    pub offset: u64,
+    pub reason: NameId,
+    pub samples: u64,
+}
+
+impl Hit {
+    pub const DROPPED: &str = "dropped";
+    /// In the driver's own kernels.
+    pub const ELSEWHERE: &str = "elsewhere";
+}
+
+fields!(Hash: |hash| hash.0, Hash;);
+row!(Hit { Delta time, Plain device, Plain code, Plain function, Delta offset, Plain reason, Plain samples });
+
+impl Event for Hit {
+    starts_at!(time);
+
+    fn is_defined(&self, definitions: &Definitions) -> bool {
+        self.function.max(self.reason).index() < definitions.names.len()
+    }
+}
+
+/// A whole file in a run directory, which any process may add.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Attachment {
+    /// By the hash of its content.
+    Code(Hash),
+    /// By the hash of its path and size, as a code object gives them.
+    Source(Hash),
+    /// By the hash of its code object and function.
+    Disassembly(Hash),
+}
+
+impl Attachment {
+    pub fn name(self) -> String {
+        match self {
+            Self::Code(hash) => format!("{hash}.kcode"),
+            Self::Source(hash) => format!("{hash}.ksrc"),
+            Self::Disassembly(hash) => format!("{hash}.kasm"),
+        }
+    }
+
+    pub(crate) fn parse(name: &str) -> Option<Self> {
+        let (hash, extension) = name.split_once('.').filter(|(hash, _)| hash.len() == 16)?;
+        let hash = Hash(u64::from_str_radix(hash, 16).ok()?);
+        match extension {
+            "kcode" => Some(Self::Code(hash)),
+            "ksrc" => Some(Self::Source(hash)),
+            "kasm" => Some(Self::Disassembly(hash)),
+            _ => None,
+        }
+    }
+
+    /// It appears whole or not at all. One that is there already stays.
+    pub fn store(self, directory: &Path, content: &[u8]) -> io::Result<()> {
+        let path = directory.join(self.name());
+        if path.exists() {
+            return Ok(());
+        }
+        let part = directory.join(format!(".{}-{}.part", std::process::id(), Time::now().0));
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&part)?;
+        let stored = file.write_all(content).and_then(|()| fs::rename(&part, path));
+        stored.inspect_err(|_| _ = fs::remove_file(&part))
+    }
+
+    /// `None` if it is missing, is a link out of the run, or is code that has been damaged.
+    pub fn read(self, directory: &Path) -> Option<Vec<u8>> {
+        let path = directory.join(self.name());
+        path.symlink_metadata().ok().filter(|it| it.is_file())?;
+        let content = fs::read(path).ok()?;
+        (!matches!(self, Self::Code(hash) if hash != Hash::of(&content))).then_some(content)
+    }
+}
