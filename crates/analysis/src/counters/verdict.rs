@@ -106,7 +106,7 @@ fn why_underused(
     else {
         return match idle >= 100.0 - BOUND {
             true => (TooFewBlocks, format!("cores have no work for {idle:.0}% of its time")),
-            false => (LatencyBound, "its warps mostly wait".into()),
+            false => (LatencyBound, "no unit is near its peak".into()),
         };
     };
     let room = u64::from(cores) * u64::from(blocks_per_core);
@@ -126,6 +126,6 @@ fn why_underused(
             LatencyBound,
             format!("SMs idle for {idle:.0}% of its time, as its blocks are tiny or uneven"),
         ),
-        _ => (LatencyBound, "its warps mostly wait".into()),
+        _ => (LatencyBound, "no unit is near its peak".into()),
     }
 }
