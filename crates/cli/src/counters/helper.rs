@@ -53,7 +53,9 @@ pub fn serve() -> Result<()> {
     let Heard::Message(Request { program, task }) = launcher.listen(None) else { return Ok(()) };
     match (gpus(program.as_ref()), task) {
         (Err(error), _) => launcher.reply::<()>(&Err(error)),
-        (Ok(gpus), Task::Check) => launcher.reply(&gpus.iter().try_for_each(|gpu| check(gpu).map(drop))),
+        (Ok(gpus), Task::Check) => {
+            launcher.reply(&gpus.iter().try_for_each(|gpu| check(gpu).map(drop)))
+        }
         (Ok(gpus), Task::Plan { metrics }) => launcher.reply(&plan(&gpus, metrics)),
         (Ok(gpus), Task::Sample { period }) => thread::scope(|scope| {
             sample(scope, &gpus, period, &mut launcher);
@@ -82,10 +84,12 @@ fn gpus(program: &Path) -> Result<Vec<Gpu>> {
 fn check(gpu: &Gpu) -> Result<Arc<Chip>> {
     let refusals = [Status::ERROR_INSUFFICIENT_PRIVILEGES, Status::ERROR_HARDWARE_BUSY];
     match Chip::of_device(gpu.cupti, gpu.ordinal, Collector::PM_SAMPLING) {
-        Err(error) if error.code().is_some_and(|code| refusals.contains(&Status(code))) => Err(error),
-_ => Chip::of_device(gpu.cupti, gpu.ordinal, Collector::RANGE_PROFILER),
-}
-.map_err(|error| gpu.refusal(explained(error)))
+        Err(error) if error.code().is_some_and(|code| refusals.contains(&Status(code))) => {
+            Err(error)
+        }
+        _ => Chip::of_device(gpu.cupti, gpu.ordinal, Collector::RANGE_PROFILER),
+    }
+    .map_err(|error| gpu.refusal(explained(error)))
 }
 
 fn plan(gpus: &[Gpu], mut names: Vec<String>) -> Result<(Vec<String>, usize)> {
