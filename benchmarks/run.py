@@ -18,6 +18,7 @@ from bench import Bench, Tool, compare, figure, print_memory, print_report_speed
 from counters import counters, exact, fitting
 from hotspots import hotspots
 from programs import WORKLOADS
+from ranges import ranges, ranks
 
 POCL_BASIC = {"POCL_DEVICES": "basic"}
 MEMORY_TITLE = "the greatest resident memory in each quarter of the run, MB"
@@ -168,7 +169,7 @@ def long_run(bench: Bench) -> None:
 
 def main() -> None:
     on_gpu = [storm, summary, gpt, disk, memory, counters, exact, hotspots, harness, verdicts]
-    on_cpu = [opencl, long_run, fitting]
+    on_cpu = [opencl, long_run, fitting, ranges, ranks]
     by_name = {benchmark.__name__: benchmark for benchmark in on_gpu + on_cpu}
     listing = "\n".join(f"  {name:10}{benchmark.__doc__}" for name, benchmark in by_name.items())
     parser = argparse.ArgumentParser(

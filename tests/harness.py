@@ -62,6 +62,19 @@ class Run:
     def trace(self):
         return self.report("--view", "trace")["trace"]
 
+    def tree(self, *options):
+        """Every node, by the names on the way to it with slashes between."""
+
+        def walk(nodes, above):
+            for node in nodes:
+                yield above + node["name"], node
+                yield from walk(node["children"], f"{above}{node['name']}/")
+
+        return dict(walk(self.report(*options)["tree"], ""))
+
+    def tree_of(self, figure, *options):
+        return {path: node[figure] for path, node in self.tree(*options).items()}
+
     def counter(self, kernel, name):
         return self.kernels[kernel]["counters"][name]["value"]
 

@@ -10,6 +10,7 @@ Triton, CuPy, JAX and pyopencl, and needs none of them.
 from ._bench import Comparison, Measurement, Options, Subject, bench, compare, do_bench, save
 from ._devices import Device, Status, devices
 from ._native import VERSION, Error
+from ._ranges import Range, mark, switch_kokkos
 from ._suite import Skip, Suite, pow2
 from ._timer import KernelTimer, Reading
 
@@ -21,6 +22,7 @@ __all__ = [
     "KernelTimer",
     "Measurement",
     "Options",
+    "Range",
     "Reading",
     "Skip",
     "Status",
@@ -30,6 +32,8 @@ __all__ = [
     "compare",
     "devices",
     "do_bench",
+    "mark",
     "pow2",
     "save",
+    "switch_kokkos",
 ]

@@ -1,6 +1,7 @@
 //! The library that records device work inside a profiled program.
 //!
 //! Vendors load it through their own hooks: `InitializeInjection` for CUDA, and a layer for OpenCL.
+//! Kokkos and NVTX load it as a tool, and give it [`ranges`].
 //! Each backend turns its vendor's events into rows of the one [`recorder`], whose threads store
 //! them, and which passes them to the program's own timers ([`watchers`]).
 //!
@@ -9,12 +10,16 @@
 mod cuda;
 mod guard;
 mod host;
+mod kokkos;
 mod lifecycle;
 mod log;
+mod nvtx;
 mod opencl;
 mod process;
+mod ranges;
 mod recorder;
 mod table;
+mod text;
 mod watchers;
 
 /// Lets the crate that embeds this library build it.

@@ -147,7 +147,7 @@ impl Log {
     }
 
     #[inline]
-    fn has_room(&mut self, is_work: bool) -> bool {
+    pub fn has_room(&mut self, is_work: bool) -> bool {
         let has_room = self.batch.events() < MOST_EVENTS;
         if !has_room {
             self.overflow(is_work);

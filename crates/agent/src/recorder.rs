@@ -79,7 +79,12 @@ impl Recorder {
     }
 
     pub fn with_or_without_run() -> &'static Self {
-        Self::get().unwrap_or_else(|| Self::install(None))
+        Self::get_or_install(None)
+    }
+
+    /// `directory` is for a process that has no recorder, and no launcher to name one.
+    pub fn get_or_install(directory: Option<PathBuf>) -> &'static Self {
+        Self::get().unwrap_or_else(|| Self::install(directory))
     }
 
     fn install(directory: Option<PathBuf>) -> &'static Self {
@@ -190,7 +195,7 @@ impl Recorder {
         true
     }
 
-    /// Lets a burst of records wait for a healthy writer. Not for the program's own threads.
+    /// Lets a burst of records wait for a healthy writer.
     pub fn wait_for_room(&self) {
         let deadline = Instant::now() + SLOW_WRITE;
         while self.log().batch.events() > MOST_EVENTS / 2 {

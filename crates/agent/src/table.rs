@@ -3,18 +3,31 @@
 use std::ffi::c_void;
 
 use kernscope_format::{
-    AGENT_TABLE_VERSION, AgentTable, Backend, Sink, Time, WatchOutcome, WatchReply,
+    AGENT_TABLE_VERSION, AgentTable, Backend, KokkosSwitch, RangeClass, Sink, Time, WatchOutcome,
+    WatchReply,
 };
 
 use crate::guard::Guard;
+use crate::ranges::{Stack, with_lane};
 use crate::recorder::{Flush, Recorder};
-use crate::{cuda, host, opencl};
+use crate::{cuda, host, kokkos, opencl};
 
 static GUARD: Guard = Guard::new("the program's own calls");
 
 #[unsafe(export_name = "kernscope_agent_table")]
-static TABLE: AgentTable =
-    AgentTable { version: AGENT_TABLE_VERSION, enable, flush, host_kernel, watch, drain, unwatch };
+static TABLE: AgentTable = AgentTable {
+    version: AGENT_TABLE_VERSION,
+    enable,
+    flush,
+    host_kernel,
+    watch,
+    drain,
+    unwatch,
+    push,
+    pop,
+    mark,
+    switch_kokkos,
+};
 
 fn with_run(body: impl FnOnce(&'static Recorder) -> bool) -> bool {
     GUARD.run(|| Recorder::get().filter(|recorder| recorder.has_run()).is_some_and(body))
@@ -91,4 +104,28 @@ extern "C" fn unwatch(backend: Backend, sink: Sink) {
             Backend::Host => {}
         });
     }
+}
+
+unsafe extern "C" fn push(name: *const u8, length: usize) {
+    with_lane(|lane| {
+        // SAFETY: the caller passes a slice.
+        let name = lane.name(unsafe { std::slice::from_raw_parts(name, length) });
+        lane.push(Stack::OWN, RangeClass::Region, name, 0);
+    });
+}
+
+extern "C" fn pop() {
+    with_lane(|lane| lane.pop(Stack::OWN));
+}
+
+unsafe extern "C" fn mark(name: *const u8, length: usize) {
+    with_lane(|lane| {
+        // SAFETY: the caller passes a slice.
+        let name = lane.name(unsafe { std::slice::from_raw_parts(name, length) });
+        lane.mark(name);
+    });
+}
+
+extern "C" fn switch_kokkos(switch: KokkosSwitch, on: bool) {
+    kokkos::switch(switch, on);
 }

@@ -1,5 +1,6 @@
 //! What a run is missing, and why.
 
+use std::collections::HashSet;
 use std::io;
 
 use kernscope_format::{Identity, Notice, NoticeKind, Process, Run};
@@ -147,12 +148,31 @@ pub fn assess(
     let message = "Killed, or running on another host, so the last records are missing";
     add(!ended.is_empty(), NoticeKind::EndedAbruptly, format!("{message}: {ended}."));
 
+    notices.extend(missing_ranks(run));
     let is_explained = notices.iter().any(|notice| notice.kind.means_incomplete());
     if completeness.timed + completeness.replayed == 0 {
         notices.extend(why_empty(run, is_explained));
     }
     completeness.complete = !notices.iter().any(|notice| notice.kind.means_incomplete());
     (completeness, notices)
+}
+
+fn missing_ranks(run: &Run) -> Option<Notice> {
+    let identities = || run.processes.iter().map(|process| &process.identity);
+    let size = identities().filter_map(|identity| identity.ranks).max()?;
+    let seen: HashSet<_> =
+        identities().filter_map(|it| it.rank).filter(|&rank| rank < size).collect();
+    let missing = (0..size).filter(|rank| !seen.contains(rank)).take(MOST_NAMED);
+    let mut named: Vec<_> = missing.map(|rank| rank.to_string()).collect();
+    let more = size as usize - seen.len() - named.len();
+    named.extend((more > 0).then(|| format!("and {more} more")));
+    let message = format!(
+        "The run holds {} of {size} ranks. Missing: {}. They used no device, or ran on other hosts: \
+         for those, put `kernscope run -o DIR` after mpirun or srun, with one DIR that all hosts share.",
+        seen.len(),
+        named.join(", ")
+    );
+    (!named.is_empty()).then_some(Notice { kind: NoticeKind::RanksMissing, message })
 }
 
 fn why_empty(run: &Run, is_explained: bool) -> Option<Notice> {
@@ -164,7 +184,7 @@ fn why_empty(run: &Run, is_explained: bool) -> Option<Notice> {
             NoticeKind::NothingSelected,
             format!("No device work is selected. The run has some from {first} to {last}."),
         )
-    } else if agent_loaded && is_explained {
+    } else if (agent_loaded && is_explained) || run.range_bounds().is_some() {
         return None;
     } else if run.environment_cleared {
         let message = "No device work was seen, and a program was started with a cleared environment. Pass on \
@@ -174,13 +194,13 @@ fn why_empty(run: &Run, is_explained: bool) -> Option<Notice> {
     } else if agent_loaded {
         (
             NoticeKind::LaunchedNothing,
-            "The program started CUDA or OpenCL, but launched nothing on a device.".into(),
+            "The program started CUDA, OpenCL or Kokkos, but launched nothing on a device.".into(),
         )
     } else if launches().any(|launch| launch.statically_linked) {
         let message = "The program is statically linked, and never loaded kernscope's agent. Link it dynamically.";
         (NoticeKind::StaticBinary, message.into())
     } else {
-        let message = "The agent was never loaded: the program did not start CUDA or OpenCL. If it does so in a \
+        let message = "The agent was never loaded: the program did not start CUDA, OpenCL or Kokkos. If it does so in a \
                        container, over ssh, with sudo or under another profiler, put `kernscope run` inside that \
                        command. An OpenCL program must use a loader (libOpenCL.so), not a driver directly.";
         (NoticeKind::NeverLoaded, message.into())

@@ -13,12 +13,15 @@ use crate::hotspots::HotLine;
 use crate::names::{plain_name, text};
 use crate::occupancy::Occupancy;
 use crate::selection::{Grouping, Order, Selection};
+use crate::tree::Labels;
 
 /// The statistics are of the timed calls, and absent if there were none.
 #[derive(Debug, Serialize)]
 pub struct KernelRow {
     pub name: String,
     pub symbol: String,
+    /// The Kokkos labels that it was launched under, by their time.
+    pub labels: Vec<String>,
     pub calls: u64,
     pub untimed: u64,
     /// Launches that were measured alone, and have no duration.
@@ -240,6 +243,7 @@ impl<'a, 'run> Kernels<'a, 'run> {
         selection: &Selection,
         processes: &[usize],
         sampled: &[SampledDevice],
+        labels: &Labels,
     ) -> Vec<(&'run [u8], KernelRow)> {
         let occupancies: Vec<_> = self.groups.iter().map(|group| self.occupancy(group)).collect();
         let extras = occupancies.into_iter().zip(self.readings(sampled));
@@ -247,7 +251,10 @@ impl<'a, 'run> Kernels<'a, 'run> {
         let mut verdicts = HashMap::default();
         let mut is_kept = |symbol| {
             selection.kernel.is_none()
-                || *verdicts.entry(symbol).or_insert_with(|| selection.keeps_kernel(symbol))
+                || *verdicts.entry(symbol).or_insert_with(|| {
+                    let matches = |label: &String| selection.keeps_kernel(label.as_bytes());
+                    selection.keeps_kernel(symbol) || labels.of(symbol).iter().any(matches)
+                })
         };
         let row =
             |(group, (occupancy, reading)): (Group<'run>, (_, Option<Result<Reading, _>>))| {
@@ -259,6 +266,7 @@ impl<'a, 'run> Kernels<'a, 'run> {
                 let row = KernelRow {
                     name: String::new(),
                     symbol: text(key.symbol),
+                    labels: labels.of(key.symbol),
                     calls: durations.count,
                     untimed,
                     replayed: replayed.count,

@@ -7,6 +7,7 @@
 
 pub mod bench;
 mod calls;
+mod collectives;
 mod completeness;
 mod counters;
 mod devices;
@@ -23,9 +24,11 @@ mod selection;
 mod timeline;
 mod trace;
 mod transfers;
+mod tree;
 pub mod units;
 
 pub use calls::CallRow;
+pub use collectives::Collectives;
 pub use completeness::Completeness;
 pub use counters::{Counters, Estimate, Figure, Missing, SamplingRow, Verdict, VerdictKind};
 pub use findings::{Finding, FindingKind};
@@ -39,6 +42,7 @@ pub use selection::{Bound, Grouping, Order, Selection, SelectionError};
 pub use timeline::Idle;
 pub use trace::{TraceRow, trace};
 pub use transfers::{TransferRow, transfer_label};
+pub use tree::{Direction, Member, Node, Ranks, SpaceRow, Spread, TreeView, ViewRow};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

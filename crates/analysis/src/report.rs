@@ -9,6 +9,7 @@ use kernscope_format::{
 use serde::Serialize;
 
 use crate::calls::{CallRow, CallTotals, Calls};
+use crate::collectives::{Collectives, collectives};
 use crate::completeness::{self, Completeness, Reading};
 use crate::counters::{self, SampledDevice, SamplingRow};
 use crate::devices::Devices;
@@ -21,6 +22,7 @@ use crate::names::ShortNames;
 use crate::selection::{Selection, SelectionError};
 use crate::timeline::{Gap, Idle, Neighbour, Timeline};
 use crate::transfers::{TransferRow, Transfers, transfer_label};
+use crate::tree::{Node, SpaceRow, Tree};
 
 const SCHEMA: u32 = 1;
 /// A launch matters to a gap only if it was recent.
@@ -51,8 +53,12 @@ pub struct Report {
     /// All that `hotspots` sums up.
     #[serde(skip)]
     pub spots: Option<Hotspots>,
-    /// No ranges are recorded, so the tree of ranges has no nodes.
-    pub tree: [(); 0],
+    pub tree: Vec<Node>,
+    /// How many of its roots the depth and threshold leave out.
+    pub unlisted_ranges: usize,
+    /// How many ranks, or processes with none, it covers.
+    pub tree_ranks: u32,
+    pub memory_spaces: Vec<SpaceRow>,
 }
 
 #[derive(Debug, Serialize)]
@@ -97,6 +103,8 @@ pub struct DeviceRow {
     pub peak_managed_bytes: Option<u64>,
     /// Present if its counters were sampled.
     pub sampling: Option<SamplingRow>,
+    /// Present if it ran any of NCCL's kernels.
+    pub collectives: Option<Collectives>,
 }
 
 /// The one pass over a run's work and calls.
@@ -224,6 +232,10 @@ impl Report {
         reading.completeness.timed = timelines.iter().map(|t| t.kernels + t.transfers).sum();
         let (completeness, mut notices) = completeness::assess(run, selection.pid, here, reading);
 
+        let mut tree = Tree::new(run, selection, &devices, &processes, &window);
+        notices.append(&mut tree.notices);
+        let collectives = collectives(run, &processes, &devices, &window);
+
         let has_kernels = |&index: &usize| selection.has_details && timelines[index].kernels > 0;
         let busy: Vec<_> = (0..timelines.len()).filter(has_kernels).collect();
         let sampled = SampledDevice::all(run, &devices, &busy, &window);
@@ -232,6 +244,7 @@ impl Report {
                 sampled.iter().find(|device| device.index == index).map(|d| d.row.clone());
             Some(DeviceRow {
                 sampling,
+                collectives: collectives[index],
                 ..device_row(index, &devices, &timelines[index], peaks[index])?
             })
         };
@@ -244,7 +257,7 @@ impl Report {
         findings.retain(|_| completeness.replayed == 0);
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.time_ns));
 
-        let mut kernels = kernels.rows(selection, &processes, &sampled);
+        let mut kernels = kernels.rows(selection, &processes, &sampled, &tree.labels);
         let gaps = longest_gaps(&timelines, selection.gaps);
         let op_of = |(process, op): Neighbour| {
             let definitions = &run.processes[process].definitions;
@@ -257,8 +270,12 @@ impl Report {
             named.chain(neighbours.map(|(_, symbol)| symbol)),
             selection.name_width,
         );
+        let labelled = tree.labels.names(selection.name_width);
+        let name_of = |symbol| {
+            labelled.get(symbol).map_or_else(|| names.get(symbol), String::as_str).to_owned()
+        };
         let label = |neighbour| match op_of(neighbour) {
-            (op, symbol) if op.kind == OpKind::Kernel => names.get(symbol).to_owned(),
+            (op, symbol) if op.kind == OpKind::Kernel => name_of(symbol),
             (op, _) => transfer_label(op.kind, op.pageable),
         };
         let gap_row = |&(device, gap): &(usize, Gap)| GapRow {
@@ -287,7 +304,7 @@ impl Report {
             devices,
             kernels: kernels
                 .into_iter()
-                .map(|(symbol, row)| KernelRow { name: names.get(symbol).into(), ..row })
+                .map(|(symbol, row)| KernelRow { name: name_of(symbol), ..row })
                 .collect(),
             unlisted_kernels: unlisted.len(),
             unlisted_kernel_ns: unlisted.iter().map(|(_, row)| row.total_ns).sum(),
@@ -296,7 +313,10 @@ impl Report {
             host_calls: call_totals.rows(),
             hotspots: None,
             spots: None,
-            tree: [],
+            tree: tree.nodes,
+            unlisted_ranges: tree.unlisted,
+            tree_ranks: tree.ranks,
+            memory_spaces: tree.spaces,
         };
         if selection.has_details
             && let Some(spots) = Hotspots::new(run, selection)?
@@ -354,6 +374,7 @@ fn device_row(
         peak_memory_bytes: peaks.device,
         peak_managed_bytes: peaks.managed,
         sampling: None,
+        collectives: None,
     })
 }
 

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use kernscope_format::{Run, Time, symbol_matches};
 use regex_lite::Regex;
 
+use crate::tree::TreeView;
 use crate::units;
 
 #[derive(Clone)]
@@ -26,6 +27,8 @@ pub struct Selection {
     pub name_width: usize,
     /// Whether to work out counters and hot lines, which takes longer than the rest.
     pub has_details: bool,
+    /// Absent to pass over the ranges.
+    pub tree: Option<TreeView>,
 }
 
 impl Default for Selection {
@@ -42,6 +45,7 @@ impl Default for Selection {
             gaps: 20,
             name_width: 100,
             has_details: true,
+            tree: Some(TreeView::default()),
         }
     }
 }
@@ -113,7 +117,8 @@ impl FromStr for Bound {
 impl Selection {
     /// Work belongs to the window in which it starts.
     pub(crate) fn window(&self, run: &Run) -> Result<Range<Time>, SelectionError> {
-        let (first, last) = run.work_bounds().unwrap_or((Time(0), Time::MAX));
+        let (first, last) =
+            run.work_bounds().or_else(|| run.range_bounds()).unwrap_or((Time(0), Time::MAX));
         let resolve = |bound| match bound {
             Bound::SinceStart(time) => time,
             Bound::Through(share) => first.shifted(((last - first).0 as f64 * share) as i64),

@@ -142,6 +142,13 @@ int kernscope_set_persistence(uint32_t cuda_device, int on, kernscope_setting** 
 int kernscope_lock_clocks(uint32_t cuda_device, kernscope_clock_lock lock, kernscope_setting** setting);
 void kernscope_restore(kernscope_setting* setting);
 
+/* Ranges of this thread, for `kernscope report --view tree`. Outside a run they do nothing. */
+void kernscope_range_push(const char* name);
+void kernscope_range_pop(void);
+void kernscope_mark(const char* name);
+/* The name is one that `kernscope run --kokkos` takes, such as "no-kernels". */
+int kernscope_switch_kokkos(const char* name, int on);
+
 #ifdef __cplusplus
 }
 #endif

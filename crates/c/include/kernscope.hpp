@@ -133,6 +133,13 @@ class KernelTimer {
   std::unique_ptr<kernscope_timer, void (*)(kernscope_timer*)> timer_{nullptr, kernscope_timer_destroy};
 };
 
+struct Range {
+  explicit Range(const char* name) { kernscope_range_push(name); }
+  Range(const Range&) = delete;
+  Range& operator=(const Range&) = delete;
+  ~Range() { kernscope_range_pop(); }
+};
+
 inline kernscope_device_facts device(uint32_t index = 0, kernscope_api api = KERNSCOPE_CUDA) {
   kernscope_device_facts facts;
   detail::require(kernscope_device_describe(api, index, &facts));

@@ -7,6 +7,7 @@
 mod bench;
 mod device;
 mod options;
+mod range;
 mod timer;
 
 use std::cell::RefCell;

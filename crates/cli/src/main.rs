@@ -33,6 +33,7 @@ fn main() -> ExitCode {
         Action::Doctor(doctor) => doctor::run(&doctor),
         Action::KnownKernel(known) => doctor::run_known_kernel(&known).map(|()| ExitCode::SUCCESS),
         Action::CounterHelper => counters::serve_as_helper().map(|()| ExitCode::SUCCESS),
+        Action::Agent => launch::print_agent().map(|()| ExitCode::SUCCESS),
         Action::Demo(demo) => demo::profile(&demo),
         Action::DemoWorkload(workload) => demo::run(&workload).map(|()| ExitCode::SUCCESS),
         Action::Witness => launch::serve_as_witness().map(|()| ExitCode::SUCCESS),

@@ -3,13 +3,14 @@
 use std::ffi::{CStr, c_void};
 
 use crate::notes::Backend;
+use crate::ranges::KokkosSwitch;
 use crate::time::Time;
 
 /// The agent's export: an [`AgentTable`].
 pub const AGENT_TABLE_SYMBOL: &CStr = c"kernscope_agent_table";
 
 /// Raised with every change to the table. Only `version` keeps its place across versions.
-pub const AGENT_TABLE_VERSION: u32 = 2;
+pub const AGENT_TABLE_VERSION: u32 = 3;
 
 /// Each function that returns a `bool` says whether it succeeded.
 #[repr(C)]
@@ -39,6 +40,11 @@ pub struct AgentTable {
     pub drain: extern "C" fn(backend: Backend, context: u32) -> bool,
     /// `sink` is not called once this has returned.
     pub unwatch: extern "C" fn(backend: Backend, sink: Sink),
+    /// Opens a range on this thread.
+    pub push: unsafe extern "C" fn(name: *const u8, length: usize),
+    pub pop: extern "C" fn(),
+    pub mark: unsafe extern "C" fn(name: *const u8, length: usize),
+    pub switch_kokkos: extern "C" fn(switch: KokkosSwitch, on: bool),
 }
 
 /// It is called on any thread, under the agent's lock, and must not call the agent or a vendor.

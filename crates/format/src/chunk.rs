@@ -33,10 +33,11 @@ pub enum Table {
     Sample = 9,
     Metric = 10,
     Hit = 11,
+    Edge = 12,
 }
 
 impl Table {
-    pub const COUNT: usize = 12;
+    pub const COUNT: usize = 13;
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -70,7 +71,7 @@ impl Header {
 
     pub fn table(&self) -> Option<Table> {
         use Table::*;
-        [Note, Name, Op, Queue, Work, Untimed, Call, Memory, Sample, Metric, Hit]
+        [Note, Name, Op, Queue, Work, Untimed, Call, Memory, Sample, Metric, Hit, Edge]
             .into_iter()
             .find(|&table| self.table == table as u32)
     }

@@ -2,11 +2,15 @@
 
 use std::ffi::OsStr;
 use std::fmt;
+use std::io::ErrorKind;
+use std::path::Path;
 
 use crate::CLEARED_ENVIRONMENT_FILE;
 use crate::hotspots::Attachment;
 use crate::identity::Identity;
 use crate::run::Unwritten;
+
+const SUMMARY_EXTENSION: &str = "ksummary";
 
 /// `stem` stands for one process.
 pub enum FileName<'a> {
@@ -56,6 +60,14 @@ pub fn stem(identity: &Identity) -> String {
 /// Whether kernscope makes files of this name in a run directory.
 pub fn is_run_file(name: &OsStr) -> bool {
     name == CLEARED_ENVIRONMENT_FILE
+        || Path::new(name).extension() == Some(SUMMARY_EXTENSION.as_ref())
         || name.to_str().and_then(Attachment::parse).is_some()
         || FileName::parse(name).is_some()
+}
+
+/// Of the launchers that find the same `launchers` ended, says yes to one.
+pub fn claim_summary(directory: &Path, launchers: usize) -> bool {
+    let claim =
+        std::fs::File::create_new(directory.join(format!("{launchers}.{SUMMARY_EXTENSION}")));
+    !claim.is_err_and(|error| error.kind() == ErrorKind::AlreadyExists)
 }

@@ -5,9 +5,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::time::{self, Time};
 
-/// In order of precedence: `torchrun` under `srun` sets both the first and the last.
-const RANK_VARIABLES: [&str; 5] =
-    ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+/// A rank and the job's size, in order of precedence: `torchrun` under `srun` sets both the first
+/// and the last. A batch script has `SLURM_NTASKS` too, though it is no task of a step.
+const RANK_VARIABLES: [(&str, &str); 5] = [
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMIX_RANK", "SLURM_STEP_NUM_TASKS"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
@@ -19,6 +25,8 @@ pub struct Identity {
     pub start_ticks: Option<u64>,
     pub program: String,
     pub rank: Option<u32>,
+    /// How many its job has.
+    pub ranks: Option<u32>,
     /// When it began to record.
     pub since: Time,
     /// The same instant, in nanoseconds since 1970.
@@ -29,13 +37,17 @@ impl Identity {
     pub fn of_this_process() -> Self {
         let line = |path| std::fs::read_to_string(path).unwrap_or_default().trim_end().to_owned();
         let pid = std::process::id();
+        let number = |name| std::env::var(name).ok()?.parse().ok();
+        let place =
+            RANK_VARIABLES.iter().find_map(|(rank, size)| Some((number(rank)?, number(size))));
         Self {
             host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             boot: line("/proc/sys/kernel/random/boot_id"),
             pid,
             start_ticks: start_ticks_if_alive(pid),
             program: line("/proc/self/comm"),
-            rank: RANK_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok()),
+            rank: place.map(|(rank, _)| rank),
+            ranks: place.and_then(|(_, size)| size),
             since: Time::now(),
             since_unix_ns: time::read(ClockId::Realtime),
         }

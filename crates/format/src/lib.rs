@@ -16,6 +16,7 @@ mod hotspots;
 mod identity;
 mod merge;
 mod notes;
+mod ranges;
 mod records;
 mod run;
 mod segment;
@@ -29,13 +30,16 @@ pub use agent_table::{
 };
 pub use catalog::{Catalog, Definitions};
 pub use counters::{Counter, ExactRequest, Metric, Sample};
-pub use file_name::is_run_file;
+pub use file_name::{claim_summary, is_run_file};
 pub use hotspots::{Attachment, HOTSPOTS_VARIABLE, Hash, Hit};
 pub use identity::Identity;
 pub use merge::Merge;
 pub use notes::{
     Backend, Checkpoint, Device, Exit, Extra, Launch, Limits, Note, Notice, NoticeKind, Recording,
     Sampling,
+};
+pub use ranges::{
+    Edge, KOKKOS_VARIABLE, KokkosSwitch, NEXT_KOKKOS_TOOL_VARIABLE, RangeClass, Step,
 };
 pub use records::{
     Call, CallClass, DeviceId, Event, GridUnit, Memory, MemoryChange, NameId, Op, OpId, OpKind,

@@ -134,6 +134,10 @@ pub enum NoticeKind {
     Replayed,
     /// Program counters were to be sampled, and some were not.
     HotspotsMissing,
+    /// Ranges were not closed, or not in order.
+    IrregularRanges,
+    /// Some of the job's ranks are not in the run.
+    RanksMissing,
 }
 
 impl NoticeKind {
@@ -151,6 +155,8 @@ impl NoticeKind {
                 | UnexplainedActivity
                 | Replayed
                 | HotspotsMissing
+                | IrregularRanges
+                | RanksMissing
         )
     }
 }

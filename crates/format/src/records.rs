@@ -53,8 +53,10 @@ macro_rules! codes {
     };
 }
 
+pub(crate) use codes;
+
 codes! {
-    /// What a device did.
+/// What a device did.
     OpKind {
         OtherCopy = 0,
         Kernel = 1,

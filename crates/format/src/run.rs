@@ -167,8 +167,17 @@ impl Run {
 
     /// From the start of the first device work to the end of the last.
     pub fn work_bounds(&self) -> Option<(Time, Time)> {
+        self.bounds(Table::Work)
+    }
+
+    /// From the first edge of a range to the last.
+    pub fn range_bounds(&self) -> Option<(Time, Time)> {
+        self.bounds(Table::Edge)
+    }
+
+    fn bounds(&self, table: Table) -> Option<(Time, Time)> {
         let bounds = self.processes.iter().flat_map(|process| {
-            let stored = process.segments.iter().filter_map(|s| s.bounds[Table::Work as usize]);
+            let stored = process.segments.iter().filter_map(|s| s.bounds[table as usize]);
             stored.map(|(start, end)| (start.shifted(process.offset), end.shifted(process.offset)))
         });
         bounds.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))

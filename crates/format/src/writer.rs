@@ -15,6 +15,7 @@ use crate::file_name::{self, FileName};
 use crate::hotspots::{Attachment, Hash, Hit};
 use crate::identity::Identity;
 use crate::notes::{Checkpoint, Note};
+use crate::ranges::Edge;
 use crate::records::{Call, Memory, Untimed, Work};
 use crate::run::Unwritten;
 
@@ -29,6 +30,7 @@ pub struct Batch {
     pub untimed: Vec<Untimed>,
     pub calls: Vec<Call>,
     pub memory: Vec<Memory>,
+    pub edges: Vec<Edge>,
     pub samples: Vec<Sample>,
     pub metrics: Vec<Metric>,
     /// They are bounded by their source, and are not among the [`Self::events`].
@@ -40,7 +42,8 @@ pub struct Batch {
 impl Batch {
     pub fn events(&self) -> usize {
         let counters = self.samples.len() + self.metrics.len();
-        self.work.len() + self.untimed.len() + self.calls.len() + self.memory.len() + counters
+        let of_host = self.calls.len() + self.edges.len();
+        self.work.len() + self.untimed.len() + self.memory.len() + of_host + counters
     }
 }
 
@@ -121,6 +124,7 @@ impl Writer {
         batch.untimed.clear();
         batch.calls.clear();
         batch.memory.clear();
+        batch.edges.clear();
         batch.samples.clear();
         batch.metrics.clear();
         batch.hits.clear();
@@ -154,6 +158,7 @@ impl Writer {
         encoder.names(&self.definitions.names[names..]);
         encoder.definitions(&self.definitions.ops[ops..]);
         encoder.definitions(&self.definitions.queues[queues..]);
+        encoder.events(&mut batch.edges);
         encoder.events(&mut batch.calls);
         encoder.events(&mut batch.work);
         encoder.events(&mut batch.untimed);

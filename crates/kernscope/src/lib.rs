@@ -21,6 +21,7 @@
 //! - [`Suite`] repeats benchmarks over axes and devices, as a `cargo bench` harness.
 //! - [`KernelTimer`] is a stopwatch for kernels.
 //! - [`Device`] has a device's facts, state and settings.
+//! - [`Range`] names a part of a program for the profiler.
 //! - [`Agent`] switches recording in a program under `kernscope run`, and [`Libraries`] unpacks the
 //!   agent for a launcher.
 
@@ -30,6 +31,7 @@ mod bench;
 mod device;
 mod error;
 mod libraries;
+mod range;
 mod suite;
 mod target;
 mod timer;
@@ -46,9 +48,10 @@ pub use kernscope_analysis::bench::{
     Environment, Flag, FlagKind, Measurement, Precision, Rates, Ratio, Refusal, Results, Sample,
     Seconds, Source, Summary, Timing, Verdict, quantile,
 };
-pub use kernscope_format::{Backend, Nanos};
+pub use kernscope_format::{Backend, KokkosSwitch, Nanos};
 pub use kernscope_render::bench::{comparison as describe_comparison, measurement as describe};
 pub use libraries::{AGENT_VARIABLE, Libraries};
+pub use range::{Range, mark, switch_kokkos};
 pub use suite::{Benchmark, Case, Format, Instance, IntoAxisValue, Suite, Typed, save};
 pub use target::Target;
 pub use timer::{KernelTimer, Reading};

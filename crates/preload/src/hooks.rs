@@ -286,3 +286,31 @@ unsafe fn before_cupti(frame: &mut Frame, name: *const c_char, insists: bool) ->
     claim(claimant, insists);
     real
 }
+
+// Kokkos before 3.7 reads only KOKKOS_PROFILE_LIBRARY, and later ones print a warning if that is
+// set. So it stays unset, and an old Kokkos gets the other variable's value instead. Allocators
+// read variables as they start, so this must not look anything up: `secure_getenv` is `getenv`
+// wherever a library can be preloaded.
+trampoline!(getenv, |frame| {
+    unsafe extern "C" {
+        fn secure_getenv(name: *const c_char) -> *const c_char;
+    }
+    // SAFETY: the argument is a string, and the agent's function has that type.
+    unsafe {
+        if CStr::from_ptr(frame.arguments[0].cast()) == c"KOKKOS_PROFILE_LIBRARY" {
+            let tool = secure_getenv(c"KOKKOS_TOOLS_LIBS".as_ptr());
+            let agent =
+                if tool.is_null() { null_mut() } else { libc::dlopen(tool, libc::RTLD_LAZY) };
+            let ask = agent.as_mut().map_or(null_mut(), |agent| {
+                libc::dlsym(agent, c"kernscope_is_old_kokkos".as_ptr())
+            });
+            let ask = transmute::<*mut c_void, Option<extern "C" fn(*const c_void) -> bool>>(ask);
+            if ask.is_some_and(|is_old| is_old(frame.caller))
+                && secure_getenv(frame.arguments[0].cast()).is_null()
+            {
+                frame.arguments[0] = c"KOKKOS_TOOLS_LIBS".as_ptr().cast();
+            }
+        }
+    }
+    secure_getenv as *const c_void
+});

@@ -2,6 +2,7 @@
 //!
 //! They tell the agent when the process is about to end without running exit handlers, and when
 //! another profiler reaches for CUPTI. Until an agent attaches, each passes straight on.
+//! One more leads an old Kokkos to the agent.
 
 #![no_std]
 

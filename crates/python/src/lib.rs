@@ -4,6 +4,7 @@
 
 mod bench;
 mod device;
+mod range;
 mod suite;
 mod timer;
 
@@ -49,6 +50,8 @@ mod _native {
     use super::bench::{Bench, Measurement, save};
     #[pymodule_export]
     use super::device::{Device, Setting, devices};
+    #[pymodule_export]
+    use super::range::{mark, pop_range, push_range, switch_kokkos};
     #[pymodule_export]
     use super::suite::run_suite;
     #[pymodule_export]

@@ -52,6 +52,9 @@ impl Pending {
     }
 }
 
+/// Less than any enqueue takes, and more than the error of a range's edge.
+const INSIDE_CALL: kernscope_format::Nanos = kernscope_format::Nanos(150);
+
 /// Times are the device's.
 struct Finished {
     command: Pending,
@@ -170,9 +173,14 @@ impl Harvest {
         for Finished { command, queued, start, end } in self.finished.drain(..) {
             let clock = self.clocks[command.device.index()];
             let Pending { function: name, op, queue, thread, correlation, bytes, .. } = command;
-            let (class, entered, returned) = match command.blocked {
-                true => (CallClass::BlockingCopy, command.entered, command.returned),
-                false => (CallClass::Launch, clock.to_host(queued), clock.to_host(queued)),
+            let class = if command.blocked { CallClass::BlockingCopy } else { CallClass::Launch };
+            let (entered, returned) = match command.returned {
+                Time(0) => (clock.to_host(queued), clock.to_host(queued)),
+                // Only some launches are timed, so their lengths would add up to nothing true.
+                _ if !command.blocked => {
+                    (command.entered + INSIDE_CALL, command.entered + INSIDE_CALL)
+                }
+                returned => (command.entered, returned),
             };
             log.call(
                 Call { start: entered, name, class, thread, correlation, ..Call::default() },

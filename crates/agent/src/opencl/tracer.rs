@@ -156,7 +156,7 @@ impl Tracer {
             return submit(event).0;
         };
         let wanted = tracer.clock_samples_wanted.load(Relaxed);
-        let is_timed = blocks || wanted > 0 || tracer.is_watched();
+        let is_timed = blocks || wanted > 0 || tracer.is_watched() || crate::ranges::are_used();
         let now_if_timed = || if is_timed { Time::now() } else { Time(0) };
         let mut own_event = std::ptr::null_mut();
         let entered = now_if_timed();

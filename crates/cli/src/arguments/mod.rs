@@ -42,6 +42,8 @@ pub enum Action {
     Metrics(Metrics),
     /// Try tracing, counters and PC sampling on each device, and name the fix for each failure
     Doctor(Doctor),
+    /// Print the path of the agent, to name it in KOKKOS_TOOLS_LIBS without `run`
+    Agent,
     /// Profile a built-in workload on the best device present
     Demo(Demo),
     #[command(hide = true)]
@@ -61,6 +63,10 @@ pub struct Run {
     /// Print no summary
     #[arg(short, long)]
     pub quiet: bool,
+    /// Change what is recorded of Kokkos: no-kernels, no-fences, no-copies, no-regions, no-memory,
+    /// copy-names, copy-sizes, global-fences
+    #[arg(long, value_delimiter = ',', value_name = "SWITCHES")]
+    pub kokkos: Vec<kernscope::KokkosSwitch>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
@@ -173,6 +179,8 @@ pub enum View {
     Kernels,
     /// Each kernel's counters and verdict, by the time that could be won
     Counters,
+    /// Kokkos, NVTX and kernscope ranges, each with its host and device time
+    Tree,
     /// Copies, memsets and migrations
     Transfers,
     /// The longest idle gaps
@@ -191,6 +199,10 @@ pub enum Format {
     Csv,
     /// Active, stall and idle as Intel's cl_gpu_query prints them
     Pti,
+    /// The tree as Teuchos's StackedTimer prints it
+    StackedTimer,
+    /// Each range's total as Teuchos's TimeMonitor prints it
+    TimeMonitor,
 }
 
 #[derive(Args)]

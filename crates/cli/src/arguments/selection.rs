@@ -1,7 +1,7 @@
 //! The options that choose what to report.
 
 use clap::{Args, ValueEnum};
-use kernscope_analysis::{Bound, Grouping, Order, Selection};
+use kernscope_analysis::{Bound, Direction, Grouping, Order, Selection, TreeView};
 use regex_lite::Regex;
 
 use super::View;
@@ -49,6 +49,15 @@ pub struct Choice {
     /// How many kernels and gaps to list [default: 15 and 3 in the summary, else all and 20]
     #[arg(short = 'n', long, value_name = "N")]
     pub top: Option<usize>,
+    /// Root the tree at each range's self time, with its callers below
+    #[arg(long)]
+    bottom_up: bool,
+    /// How many levels of the tree to list
+    #[arg(long, value_name = "N")]
+    depth: Option<std::num::NonZeroUsize>,
+    /// Leave out the ranges with less than this share of both the host's and the device's time
+    #[arg(long, value_name = "PERCENT", value_parser = super::percentage)]
+    threshold: Option<f64>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -94,6 +103,12 @@ impl Choice {
                 SortKey::Gain => Order::Gain,
                 SortKey::Name => Order::Name,
             },
+            tree: Some(TreeView {
+                direction: if self.bottom_up { Direction::BottomUp } else { Direction::TopDown },
+                depth: self.depth.map(usize::from),
+                threshold: self.threshold.unwrap_or(0.0),
+                is_chronological: false,
+            }),
             ..self.part.selection()
         }
     }

@@ -33,8 +33,12 @@ pub fn profile(demo: &Demo) -> Result<ExitCode> {
     let temporary = Destination { output: Some(scratch.path().into()), ..Destination::default() };
     let counting =
         Counting::begin(&Counters::for_hotspots(demo.hotspots), &Choice::default(), &command[0])?;
-    let (status, directory) =
-        launch::record(&command, if is_kept { &demo.destination } else { &temporary }, counting)?;
+    let (status, directory) = launch::record(
+        &command,
+        if is_kept { &demo.destination } else { &temporary },
+        &[],
+        counting,
+    )?;
     if !status.success() {
         return Ok(ExitCode::FAILURE);
     }

@@ -8,10 +8,16 @@ use std::process::Command;
 
 use kernscope::{AGENT_VARIABLE, Libraries};
 use kernscope_format::{
-    ExactRequest, HOTSPOTS_VARIABLE, LIST_COPY_PREFIX, NEXT_INJECTION_VARIABLE, RUN_DIR_VARIABLE,
+    ExactRequest, HOTSPOTS_VARIABLE, KOKKOS_VARIABLE, KokkosSwitch, LIST_COPY_PREFIX,
+    NEXT_INJECTION_VARIABLE, NEXT_KOKKOS_TOOL_VARIABLE, RUN_DIR_VARIABLE,
 };
 
-pub fn inject(program: &mut Command, libraries: &Libraries, directory: &Path) {
+pub fn inject(
+    program: &mut Command,
+    libraries: &Libraries,
+    directory: &Path,
+    kokkos: &[KokkosSwitch],
+) {
     let (agent, preload) = (libraries.agent.as_os_str(), libraries.preload.as_os_str());
     let theirs = |variable| users_entries(variable, libraries);
     program.env_remove(ExactRequest::VARIABLE).env_remove(HOTSPOTS_VARIABLE);
@@ -24,12 +30,38 @@ pub fn inject(program: &mut Command, libraries: &Libraries, directory: &Path) {
         program.env(NEXT_INJECTION_VARIABLE, injection);
     }
 
+    // NVTX takes one tool, and the user's has the first claim.
+    if theirs("NVTX_INJECTION64_PATH").is_empty() {
+        program.env("NVTX_INJECTION64_PATH", agent);
+    }
+    inject_into_kokkos(program, libraries, kokkos);
+
     // The first layer is nearest the driver, so the user's layers see none of our calls.
     for (variable, list) in [
         ("OPENCL_LAYERS", joined([agent, &theirs("OPENCL_LAYERS")])),
         ("OCL_ICD_FILENAMES", joined([&theirs("OCL_ICD_FILENAMES"), agent])),
     ] {
         program.env(format!("{LIST_COPY_PREFIX}{variable}"), &list).env(variable, list);
+    }
+}
+
+/// The preload library leads a Kokkos that knows only the old variable to the new one.
+fn inject_into_kokkos(program: &mut Command, libraries: &Libraries, switches: &[KokkosSwitch]) {
+    let named = ["KOKKOS_TOOLS_LIBS", "KOKKOS_PROFILE_LIBRARY"]
+        .map(|variable| users_entries(variable, libraries));
+    // Kokkos itself loads only the first of a list.
+    let mut tools =
+        named.iter().filter_map(|list| list.as_bytes().split(|&byte| byte == b';').next());
+    if let Some(tool) = tools.find(|tool| !tool.is_empty()) {
+        program.env(NEXT_KOKKOS_TOOL_VARIABLE, OsStr::from_bytes(tool));
+    }
+    program.env("KOKKOS_TOOLS_LIBS", &libraries.agent);
+    if env::var_os("KOKKOS_PROFILE_LIBRARY").is_some() {
+        program.env("KOKKOS_PROFILE_LIBRARY", &libraries.agent);
+    }
+    if !switches.is_empty() {
+        let on = KokkosSwitch::ALL.iter().filter(|(switch, _)| switches.contains(switch));
+        program.env(KOKKOS_VARIABLE, on.map(|&(_, name)| name).collect::<Vec<_>>().join(","));
     }
 }
 

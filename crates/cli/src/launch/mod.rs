@@ -7,7 +7,7 @@ mod witness;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus};
@@ -15,7 +15,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use kernscope::Libraries;
-use kernscope_format::{Exit, Identity, Launch, Note, Process, Run, Time};
+use kernscope_format::{
+    Exit, Identity, KokkosSwitch, Launch, Note, Process, Run, Time, claim_summary,
+};
 use object::elf::{FileHeader64, PT_INTERP};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{Endianness, ReadCache};
@@ -35,18 +37,19 @@ const NOT_FOUND: u8 = 127;
 
 pub fn run(arguments: &arguments::Run) -> Result<ExitCode> {
     let counting = Counting::begin(&arguments.counters, &arguments.choice, &arguments.command[0])?;
-    let (status, directory) = match record(&arguments.command, &arguments.destination, counting) {
-        Err(error) if error.is::<CannotStart>() => {
-            complain(&format!("{error:#}"));
-            let cause = error.downcast_ref::<std::io::Error>();
-            let is_missing = cause.is_some_and(|cause| cause.kind() == ErrorKind::NotFound);
-            return Ok(ExitCode::from(if is_missing { NOT_FOUND } else { NOT_EXECUTABLE }));
-        }
-        outcome => outcome?,
-    };
+    let (status, directory) =
+        match record(&arguments.command, &arguments.destination, &arguments.kokkos, counting) {
+            Err(error) if error.is::<CannotStart>() => {
+                complain(&format!("{error:#}"));
+                let cause = error.downcast_ref::<std::io::Error>();
+                let is_missing = cause.is_some_and(|cause| cause.kind() == ErrorKind::NotFound);
+                return Ok(ExitCode::from(if is_missing { NOT_FOUND } else { NOT_EXECUTABLE }));
+            }
+            outcome => outcome?,
+        };
     let summarise = |directory: &Path| {
         let run = Run::open(directory)?;
-        match arguments.quiet {
+        match arguments.quiet || !speaks_for_job(&run) {
             true => Ok(()),
             false => render::summary(&run, Some(directory), &arguments.choice, std::io::stderr()),
         }
@@ -56,6 +59,28 @@ pub fn run(arguments: &arguments::Run) -> Result<ExitCode> {
         complain(&format!("{error:#}"));
     }
     Ok(signals::end_like(status))
+}
+
+/// Of the launchers of a job's ranks, only the last to end prints the summary.
+fn speaks_for_job(run: &Run) -> bool {
+    let here = Identity::of_this_process();
+    let launchers: Vec<_> = run.processes.iter().filter(|it| it.launch.is_some()).collect();
+    here.rank.is_none()
+        || launchers.len() == 1
+        || (!has_rank_at_work(run, &here) && claim_summary(&run.directory, launchers.len()))
+}
+
+/// Whether another rank's launcher has yet to end.
+fn has_rank_at_work(run: &Run, here: &Identity) -> bool {
+    let is_other_rank =
+        |it: &&Process| here.rank.zip(it.identity.rank).is_some_and(|(own, its)| own != its);
+    let mut others = run.processes.iter().filter(|it| it.launch.is_some()).filter(is_other_rank);
+    others.any(|it| it.is_open() && it.identity.is_alive(here) != Some(false))
+}
+
+pub fn print_agent() -> Result<()> {
+    let path = Libraries::unpack()?.agent;
+    Ok(std::io::stdout().write_all(&[path.as_os_str().as_encoded_bytes(), b"\n"].concat())?)
 }
 
 #[derive(Debug)]
@@ -71,6 +96,7 @@ impl std::fmt::Display for CannotStart {
 pub fn record(
     command: &[OsString],
     destination: &Destination,
+    kokkos: &[KokkosSwitch],
     mut counting: Option<Counting>,
 ) -> Result<(ExitStatus, Option<PathBuf>)> {
     let relay = Relay::start().context("cannot watch for signals")?;
@@ -88,7 +114,7 @@ pub fn record(
     let mut program = Command::new(&command[0]);
     program.args(&command[1..]);
     if let (Some(directory), Ok(libraries)) = (&directory, &libraries) {
-        environment::inject(&mut program, libraries, &directory.absolute);
+        environment::inject(&mut program, libraries, &directory.absolute, kokkos);
         counting.iter_mut().for_each(|it| it.direct(&mut program, &directory.absolute));
     }
     let status = match relay.spawn(&mut program) {
@@ -121,7 +147,8 @@ fn wait_for_stragglers(directory: &Path) {
     let is_at_work =
         |it: &Process| it.is_agent() && it.is_open() && it.identity.is_alive(&here) == Some(true);
     while Instant::now() < deadline
-        && Run::open(directory).is_ok_and(|run| run.processes.iter().any(is_at_work))
+        && Run::open(directory)
+            .is_ok_and(|run| !has_rank_at_work(&run, &here) && run.processes.iter().any(is_at_work))
     {
         std::thread::sleep(STRAGGLER_POLL);
     }

@@ -32,6 +32,7 @@ pub fn write(report: &Report, view: View, out: impl Write) -> io::Result<()> {
                 .iter()
                 .map(|row| (inert(&row.name), row.class, row.calls, row.total_ns, row.max_ns)),
         ),
+        View::Tree => super::tree::csv(report, out),
         View::Counters => super::counters::csv(report, out),
         View::Summary | View::Kernels | View::Trace => kernels(report, out),
     }

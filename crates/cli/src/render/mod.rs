@@ -3,7 +3,9 @@
 mod counters;
 mod csv;
 mod sections;
+mod teuchos;
 mod trace;
+mod tree;
 
 use std::collections::HashSet;
 use std::io::{self, BufWriter, Write};
@@ -13,7 +15,7 @@ use std::path::Path;
 use anstream::stream::{AsLockedWrite, RawStream};
 use anyhow::{Result, ensure};
 use kernscope_analysis::hotspots::Hotspots;
-use kernscope_analysis::{Order, Report, Selection};
+use kernscope_analysis::{Direction, Order, Report, Selection};
 use kernscope_format::{Extra, Identity, OpKind, Run};
 use kernscope_render::Page;
 
@@ -80,13 +82,24 @@ pub fn report(arguments: &arguments::Report) -> Result<()> {
             "this run has no counters; record one with `kernscope run --counters`"
         );
     }
+    let is_teuchos = matches!(format, Format::StackedTimer | Format::TimeMonitor);
+    ensure!(
+        run.range_bounds().is_some()
+            || !(is_teuchos || (view == View::Tree && format != Format::Json)),
+        "this run has no ranges; they come from Kokkos, NVTX and kernscope's own libraries"
+    );
     if format == Format::Table && view != View::Trace {
         return table(runs, None, view, choice, io::stdout());
     }
     let has_details = matches!(format, Format::Json | Format::Pti) || view == View::Counters;
-    let selection = selection(choice, view, Selection { has_details, ..Selection::default() });
+    let mut selection = selection(choice, view, Selection { has_details, ..Selection::default() });
+    if let Some(tree) = selection.tree.as_mut().filter(|_| is_teuchos) {
+        tree.is_chronological = true;
+        tree.direction =
+            if format == Format::TimeMonitor { Direction::Flat } else { tree.direction };
+    }
     let mut out = BufWriter::new(io::stdout().lock());
-    if view == View::Trace && format != Format::Pti {
+    if view == View::Trace && matches!(format, Format::Table | Format::Json | Format::Csv) {
         trace::write(run, &selection, format, &mut out)?;
     } else {
         let report = runs.report(&selection)?;
@@ -96,9 +109,16 @@ pub fn report(arguments: &arguments::Report) -> Result<()> {
         } else {
             match format {
                 Format::Pti => counters::pti(&report, &mut out)?,
+                Format::StackedTimer => teuchos::stacked_timer(&report, &mut out)?,
+                Format::TimeMonitor => teuchos::time_monitor(&report, &mut out)?,
                 _ => csv::write(&report, view, &mut out)?,
             }
             report.notices.iter().for_each(|notice| complain(&notice.message));
+            if is_teuchos && teuchos::has_launch_times(&report.tree) {
+                complain(
+                    "Kokkos's kernels have only their launch times here; `--view tree` has their device times.",
+                );
+            }
         }
     }
     Ok(out.flush()?)

@@ -46,6 +46,9 @@ pub fn write(page: &mut Page, report: &Report, view: View, grouping: Grouping) {
         unlisted(page, report, view);
         counters::sampling(page, report);
     }
+    if shows(View::Tree) {
+        super::tree::write(page, report, view == View::Summary);
+    }
     if shows(View::Transfers) && !report.transfers.is_empty() {
         transfers(page, &report.transfers);
     }
@@ -105,6 +108,11 @@ fn device(page: &mut Page, report: &Report, device: &DeviceRow) {
         "  ",
         &format!("{kernels} ({summed} summed{overlap}) and {transfers}. {memory}."),
     );
+    if let Some(it) = device.collectives {
+        let (all, hidden) =
+            (duration(it.overlapped_ns + it.exposed_ns), duration(it.overlapped_ns));
+        page.paragraph("  ", &format!("Collectives ran for {all}: {hidden} overlapped with other kernels, and {} exposed.", part(it.exposed_ns)));
+    }
 }
 
 fn findings(page: &mut Page, report: &Report) {

@@ -36,7 +36,7 @@ pub fn write(run: &Run, selection: &Selection, format: Format, out: &mut impl Wr
             each(run, selection, |row| table.row(TraceRow { name: &inert(row.name), ..row }))?;
             table.finish()?;
         }
-        Format::Table | Format::Pti => {
+        Format::Table | Format::Pti | Format::StackedTimer | Format::TimeMonitor => {
             let mut line = |[start, duration, launched, thread, device, stream, name]: [&str;
                                 7]| {
                 writeln!(

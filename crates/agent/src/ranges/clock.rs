@@ -1,0 +1,64 @@
+//! A clock that is cheaper to read than the host's, and the way from it to that.
+
+use kernscope_format::{Nanos, Time};
+
+/// The rate is measured over at least this long, once the process is that old.
+const BASELINE: Nanos = Nanos::from_millis(100);
+const CLOCK_SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
+
+/// The cycle counter if the kernel trusts it, and else the host's clock itself.
+#[derive(Clone, Copy)]
+pub struct Ticker {
+    counts_cycles: bool,
+}
+
+impl Ticker {
+    pub fn best() -> Self {
+        Self { counts_cycles: std::fs::read(CLOCK_SOURCE).is_ok_and(|name| name == b"tsc\n") }
+    }
+
+    #[inline]
+    pub fn read(self) -> u64 {
+        // SAFETY: the kernel keeps its own time with this instruction.
+        if self.counts_cycles { unsafe { std::arch::x86_64::_rdtsc() } } else { Time::now().0 }
+    }
+
+    /// The tightest of a few tries, since any one may be interrupted.
+    fn pair(self) -> Pair {
+        let attempt = |_| {
+            let (before, time, after) = (self.read(), Time::now(), self.read());
+            (after.wrapping_sub(before), Pair { ticks: before.midpoint(after), time })
+        };
+        std::array::from_fn::<_, 4, _>(attempt).into_iter().min().unwrap_or_default().1
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Pair {
+    ticks: u64,
+    time: Time,
+}
+
+pub struct Converter {
+    ticker: Ticker,
+    older: Pair,
+    newer: Pair,
+}
+
+impl Converter {
+    pub fn new(ticker: Ticker) -> Self {
+        let now = ticker.pair();
+        Self { ticker, older: now, newer: now }
+    }
+
+    /// Converts recent ticks.
+    pub fn as_of_now(&mut self) -> impl Fn(u64) -> Time + use<> {
+        let now = self.ticker.pair();
+        if now.time - self.newer.time > BASELINE {
+            self.older = std::mem::replace(&mut self.newer, now);
+        }
+        let ticks = now.ticks.saturating_sub(self.older.ticks).max(1);
+        let rate = (now.time - self.older.time).0 as f64 / ticks as f64;
+        move |ticks| now.time.shifted((ticks.wrapping_sub(now.ticks) as i64 as f64 * rate) as i64)
+    }
+}

@@ -1,0 +1,136 @@
+//! One thread's side of the ranges. It takes no lock while names repeat and its ring has room.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use kernscope_format::{Edge, NameId, NoticeKind, RangeClass, Step, Time};
+
+use super::clock::Ticker;
+use super::ring::Ring;
+use super::{Ranges, is_forked};
+
+const CACHED_NAMES: usize = 512;
+
+/// Each of a thread's stacks has its own pops.
+#[derive(Clone, Copy)]
+pub struct Stack(pub u32);
+
+impl Stack {
+    pub const OWN: Self = Self(0);
+    pub const KOKKOS_REGIONS: Self = Self(1);
+    pub const KOKKOS_KERNELS: Self = Self(2);
+    pub const KOKKOS_FENCES: Self = Self(3);
+    pub const KOKKOS_COPIES: Self = Self(4);
+    /// The default domain's. Those of other domains follow.
+    pub const NVTX: Self = Self(5);
+}
+
+#[derive(Default)]
+struct Cached {
+    tag: u64,
+    text: Vec<u8>,
+    name: NameId,
+}
+
+pub struct Lane {
+    ranges: &'static Ranges,
+    ticker: Ticker,
+    thread: u32,
+    /// Its times are still ticks.
+    ring: Arc<Ring<Edge>>,
+    names: Vec<Cached>,
+    /// For each open range of each stack, whether it was recorded.
+    stacks: Vec<Vec<bool>>,
+}
+
+impl Lane {
+    pub(super) fn new(ranges: &'static Ranges, thread: u32, ring: Arc<Ring<Edge>>) -> Self {
+        let names = std::iter::repeat_with(Cached::default).take(CACHED_NAMES).collect();
+        Self { ranges, ticker: ranges.ticker, thread, ring, names, stacks: Vec::new() }
+    }
+
+    #[inline]
+    pub fn name(&mut self, text: &[u8]) -> NameId {
+        self.label(0, text, || text.to_vec())
+    }
+
+    /// The name that `compose` makes, which `tag` and `text` must decide. Tag 0 is for `text` itself.
+    #[inline]
+    pub fn label(&mut self, tag: u64, text: &[u8], compose: impl FnOnce() -> Vec<u8>) -> NameId {
+        let hash = foldhash::fast::FixedState::with_seed(tag).hash_one(text);
+        let cached = &mut self.names[hash as usize % CACHED_NAMES];
+        if cached.tag != tag || cached.text != text {
+            let label = compose();
+            (cached.tag, cached.name) = (tag, self.ranges.recorder.log().catalog.name(&label));
+            text.clone_into(&mut cached.text);
+        }
+        cached.name
+    }
+
+    #[inline]
+    pub fn depth(&mut self, stack: Stack) -> usize {
+        self.open(stack).len()
+    }
+
+    #[inline]
+    pub fn push(&mut self, stack: Stack, class: RangeClass, name: NameId, bytes: u64) {
+        self.open(stack).push(true);
+        self.record(Edge { step: Step::Push, class, name, key: stack.0, bytes, ..Edge::default() });
+    }
+
+    /// Opens a range that is left out, for its pop to close.
+    pub fn push_unrecorded(&mut self, stack: Stack) {
+        self.open(stack).push(false);
+    }
+
+    /// Says whether there was a range to close.
+    #[inline]
+    pub fn pop(&mut self, stack: Stack) -> bool {
+        let recorded = self.open(stack).pop();
+        // A forked child leaves the ranges that its parent opened.
+        if recorded.unwrap_or_else(|| !is_forked()) {
+            self.record(Edge { step: Step::Pop, key: stack.0, ..Edge::default() });
+        }
+        recorded.is_some()
+    }
+
+    /// Opens a range that any thread may end, and gives its key, which is never 0.
+    pub fn start(&mut self, name: NameId) -> u32 {
+        static STARTED: AtomicU32 = AtomicU32::new(0);
+        let key = STARTED.fetch_add(1, Relaxed) | 1 << 31;
+        self.record(Edge { step: Step::Start, name, key, ..Edge::default() });
+        key
+    }
+
+    pub fn end(&mut self, key: u32) {
+        self.record(Edge { step: Step::End, key, ..Edge::default() });
+    }
+
+    pub fn mark(&mut self, name: NameId) {
+        self.record(Edge { step: Step::Mark, class: RangeClass::Mark, name, ..Edge::default() });
+    }
+
+    pub fn notice(&self, kind: NoticeKind, message: String) {
+        self.ranges.recorder.log().notice(kind, message);
+    }
+
+    /// Fills in the time and the thread.
+    #[inline]
+    pub fn record(&mut self, edge: Edge) {
+        let edge = Edge { time: Time(self.ticker.read()), thread: self.thread, ..edge };
+        // SAFETY: the lane is one thread's, and a full ring is emptied at once.
+        if !unsafe { self.ring.push(edge) } {
+            self.ranges.make_room();
+        }
+    }
+
+    #[inline]
+    fn open(&mut self, Stack(index): Stack) -> &mut Vec<bool> {
+        if self.stacks.len() <= index as usize {
+            self.stacks.resize(index as usize + 1, Vec::new());
+        }
+        &mut self.stacks[index as usize]
+    }
+}

@@ -1,0 +1,28 @@
+"""Ranges that name parts of a program in `kernscope report --view tree`."""
+
+from contextlib import ContextDecorator
+
+from . import _native
+
+
+class Range(ContextDecorator):
+    """Owns the device work that its thread launches. Use it in `with`, or as a decorator."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name.encode(errors="backslashreplace")
+
+    def __enter__(self) -> None:
+        _native.push_range(self._name)
+
+    def __exit__(self, *exception: object) -> None:
+        _native.pop_range()
+
+
+def mark(name: str) -> None:
+    """Counts an event within the ranges that are open."""
+    _native.mark(name.encode(errors="backslashreplace"))
+
+
+def switch_kokkos(name: str, on: bool = True) -> None:
+    """Sets a switch of `kernscope run --kokkos`, such as "no-kernels", from here on."""
+    _native.switch_kokkos(name, on)
