@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use kernscope_format::{
-    Backend, Batch, Call, Catalog, Device, DeviceId, Memory, Nanos, Note, Notice, NoticeKind,
-    Observed, ObservedKind, OpId, QueueId, Recording, Time, Untimed, Work,
+    Backend, Batch, Call, Catalog, Device, DeviceId, Edge, Memory, Nanos, Note, Notice, NoticeKind,
+    Observed, ObservedKind, OpId, QueueId, Recording, Step, Time, Untimed, Work,
 };
 
 use crate::watchers::Watchers;
@@ -129,6 +129,17 @@ impl Log {
         }
     }
 
+    /// Of one thread. Where its edges begin to be dropped, one says so.
+    #[inline]
+    pub fn edges(&mut self, mut edges: impl Iterator<Item = Edge>, is_losing: &mut bool) {
+        let was_losing = std::mem::replace(is_losing, !self.has_room(false));
+        if !*is_losing {
+            edges.for_each(|edge| push(&mut self.batch.edges, edge));
+        } else if !was_losing {
+            self.batch.edges.extend(edges.next().map(|at| Edge { step: Step::Lost, ..at }));
+        }
+    }
+
     pub fn memory(&mut self, mut memory: Memory) {
         if !self.is_plausible(memory.time, memory.time) {
             memory.time = Time::now();
@@ -147,7 +158,7 @@ impl Log {
     }
 
     #[inline]
-    pub fn has_room(&mut self, is_work: bool) -> bool {
+    fn has_room(&mut self, is_work: bool) -> bool {
         let has_room = self.batch.events() < MOST_EVENTS;
         if !has_room {
             self.overflow(is_work);

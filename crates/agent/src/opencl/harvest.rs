@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use foldhash::HashSet;
-use kernscope_format::{Call, CallClass, DeviceId, NameId, OpId, QueueId, Time, Work};
+use kernscope_format::{Call, CallClass, DeviceId, NameId, Nanos, OpId, QueueId, Time, Work};
 use kernscope_vendor::dispatch;
 use kernscope_vendor::opencl::{
     CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, CL_PROFILING_COMMAND_END,
@@ -53,7 +53,7 @@ impl Pending {
 }
 
 /// Less than any enqueue takes, and more than the error of a range's edge.
-const INSIDE_CALL: kernscope_format::Nanos = kernscope_format::Nanos(150);
+const INSIDE_CALL: Nanos = Nanos(150);
 
 /// Times are the device's.
 struct Finished {

@@ -116,12 +116,18 @@ impl Lane {
         self.ranges.recorder.log().notice(kind, message);
     }
 
-    /// Fills in the time and the thread.
+    /// Fills in the time and the thread. The ring is emptied before a range or after it, so that
+    /// a short one is not charged for that.
     #[inline]
     pub fn record(&mut self, edge: Edge) {
+        let opens = matches!(edge.step, Step::Push | Step::Start);
+        if opens && self.ring.room() < 2 {
+            self.ranges.make_room();
+        }
         let edge = Edge { time: Time(self.ticker.read()), thread: self.thread, ..edge };
-        // SAFETY: the lane is one thread's, and a full ring is emptied at once.
-        if !unsafe { self.ring.push(edge) } {
+        // SAFETY: the lane is one thread's, and its ring is never left full.
+        unsafe { self.ring.push(edge) };
+        if !opens && self.ring.room() == 0 {
             self.ranges.make_room();
         }
     }

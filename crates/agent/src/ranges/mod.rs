@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use clock::{Converter, Ticker};
-use kernscope_format::{Backend, Edge, Step, Time};
+use kernscope_format::{Backend, Edge, Time};
 pub use lane::{Lane, Stack};
 use ring::Ring;
 
@@ -112,17 +112,13 @@ impl Ranges {
         let to_time = reading.converter.as_of_now();
         for Reader { ring, latest, is_losing, .. } in &mut reading.readers {
             let take = |edges: &[Edge]| {
-                let mut log = self.recorder.log();
-                let mut timed = edges.iter().map(|edge| {
-                    *latest = to_time(edge.time.0).max(latest.shifted(1));
-                    Edge { time: *latest, ..*edge }
+                let mut last = *latest;
+                let timed = edges.iter().map(|edge| {
+                    last = to_time(edge.time.0).max(Time(last.0 + 1));
+                    Edge { time: last, ..*edge }
                 });
-                let was_losing = std::mem::replace(is_losing, !log.has_room(false));
-                if !*is_losing {
-                    log.batch.edges.extend(timed);
-                } else if !was_losing {
-                    log.batch.edges.extend(timed.next().map(|at| Edge { step: Step::Lost, ..at }));
-                }
+                self.recorder.log().edges(timed, is_losing);
+                *latest = last;
             };
             // SAFETY: `reading` is locked.
             unsafe { ring.drain(take) };

@@ -23,17 +23,19 @@ impl<T: Copy> Ring<T> {
         Self { slots, written: AtomicUsize::new(0), read: AtomicUsize::new(0) }
     }
 
-    /// Says whether there is room for another.
-    ///
+    #[inline]
+    pub fn room(&self) -> usize {
+        SLOTS - (self.written.load(Relaxed) - self.read.load(Acquire))
+    }
+
     /// # Safety
     /// Only one thread may push, and only while there is room.
     #[inline]
-    pub unsafe fn push(&self, value: T) -> bool {
+    pub unsafe fn push(&self, value: T) {
         let written = self.written.load(Relaxed);
         // SAFETY: there is room, so the reader is done with this slot.
         unsafe { (*self.slots[written % SLOTS].get()).write(value) };
         self.written.store(written + 1, Release);
-        written + 1 - self.read.load(Acquire) < SLOTS
     }
 
     /// # Safety

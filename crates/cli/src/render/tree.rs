@@ -7,6 +7,7 @@ use kernscope_analysis::{Member, Node, Report, SpaceRow, Spread, printable, shor
 use kernscope_format::{Nanos, RangeClass};
 use kernscope_render::csv::{Table, inert};
 use kernscope_render::{Page, figure, words};
+use unicode_width::UnicodeWidthStr;
 
 use super::sections::time;
 
@@ -25,7 +26,15 @@ struct Row<'a> {
 impl Row<'_> {
     fn name(&self, width: usize) -> String {
         let indent = " ".repeat((2 * self.depth).min(MOST_INDENT));
-        format!("{indent}{}", shortened(&printable(&self.node.name), width - indent.len()))
+        let (whole, room) = (printable(&self.node.name), width - indent.len());
+        // A Kokkos label says more than the words around it.
+        let is_kokkos =
+            matches!(self.node.class, RangeClass::Kernel | RangeClass::Launch | RangeClass::Fence);
+        let name = match whole.rsplit_once(" (").filter(|_| is_kokkos && whole.width() > room) {
+            Some((name, _)) => name.trim_start_matches("Kokkos::").trim_start_matches("parallel_"),
+            None => &whole,
+        };
+        format!("{indent}{}", shortened(name, room))
     }
 
     fn host(&self, nanos: Nanos) -> Option<String> {
