@@ -5,22 +5,13 @@ from contextlib import ContextDecorator
 from . import _native
 
 
-class Range(ContextDecorator):
+class Range(_native.Range, ContextDecorator):
     """Owns the device work that its thread launches. Use it in `with`, or as a decorator."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name.encode(errors="backslashreplace")
-
-    def __enter__(self) -> None:
-        _native.push_range(self._name)
-
-    def __exit__(self, *exception: object) -> None:
-        _native.pop_range()
 
 
 def mark(name: str) -> None:
     """Counts an event within the ranges that are open."""
-    _native.mark(name.encode(errors="backslashreplace"))
+    _native.mark(name)
 
 
 def switch_kokkos(name: str, on: bool = True) -> None:

@@ -51,7 +51,7 @@ mod _native {
     #[pymodule_export]
     use super::device::{Device, Setting, devices};
     #[pymodule_export]
-    use super::range::{mark, pop_range, push_range, switch_kokkos};
+    use super::range::{Range, mark, switch_kokkos};
     #[pymodule_export]
     use super::suite::run_suite;
     #[pymodule_export]

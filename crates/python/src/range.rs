@@ -1,23 +1,32 @@
 //! Ranges.
 
-use kernscope::Range;
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 
 use crate::parsed;
 
-#[pyfunction]
-pub fn push_range(name: &[u8]) {
-    Range::push(name);
+#[pyclass(frozen, subclass)]
+pub struct Range(String);
+
+#[pymethods]
+impl Range {
+    #[new]
+    fn new(name: &Bound<PyString>) -> Self {
+        Self(name.to_string_lossy().into())
+    }
+
+    fn __enter__(&self) {
+        kernscope::Range::push(&self.0);
+    }
+
+    fn __exit__(&self, _kind: &Bound<PyAny>, _error: &Bound<PyAny>, _trace: &Bound<PyAny>) {
+        kernscope::Range::pop();
+    }
 }
 
 #[pyfunction]
-pub fn pop_range() {
-    Range::pop();
-}
-
-#[pyfunction]
-pub fn mark(name: &[u8]) {
-    kernscope::mark(name);
+pub fn mark(name: &Bound<PyString>) {
+    kernscope::mark(&*name.to_string_lossy());
 }
 
 #[pyfunction]

@@ -4,6 +4,8 @@ use kernscope_format::{Nanos, Time};
 
 /// The rate is measured over at least this long, once the process is that old.
 const BASELINE: Nanos = Nanos::from_millis(100);
+/// The binary places of the nanoseconds in a tick.
+const RATE_BITS: u32 = 40;
 const CLOCK_SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
 
 /// The cycle counter if the kernel trusts it, and else the host's clock itself.
@@ -58,7 +60,11 @@ impl Converter {
             self.older = std::mem::replace(&mut self.newer, now);
         }
         let ticks = now.ticks.saturating_sub(self.older.ticks).max(1);
-        let rate = (now.time - self.older.time).0 as f64 / ticks as f64;
-        move |ticks| now.time.shifted((ticks.wrapping_sub(now.ticks) as i64 as f64 * rate) as i64)
+        let rate = (i128::from((now.time - self.older.time).0) << RATE_BITS) / i128::from(ticks);
+        let rate = rate as i64;
+        move |ticks| {
+            let ahead = i128::from(ticks.wrapping_sub(now.ticks) as i64) * i128::from(rate);
+            Time(now.time.0.wrapping_add((ahead >> RATE_BITS) as u64))
+        }
     }
 }
