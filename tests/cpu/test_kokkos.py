@@ -16,6 +16,14 @@ FILL, SUM, PREFIX = (
     for name in ("for fill", "reduce sum", "scan prefix")
 )
 COPY = "copies/Kokkos::deep_copy"
+CIRCUIT = """
+import lightning_kokkos_ops as ops
+state = ops.StateVectorC128(12)
+for wire in range(100):
+    state.Hadamard([wire % 12], False, [])
+"""
+KOKKOS_5 = [sys.executable, "-c", CIRCUIT]
+KOKKOS_5_ENV = {"PYTHONPATH": os.environ["KERNSCOPE_TEST_KOKKOS5"], "OMP_PROC_BIND": "false"}
 NUMBER = r"\d[\d.]*(?:e-\d+)?"
 
 
@@ -122,15 +130,15 @@ def test_the_agent_named_directly(cases, tmp_path):
     assert len(list(tmp_path.iterdir())) == 2
 
 
+def test_a_job_script_may_name_its_own_tool(profile, cases, compiled):
+    tool = compiled("kokkos_tool.c", "-shared", "-fPIC")
+    for program in ([cases, "everything"], KOKKOS_5):
+        run = profile("env", f"KOKKOS_PROFILE_LIBRARY={tool}", *program, env=KOKKOS_5_ENV)
+        assert "tool end 77" in run.stdout and any("parallel_for" in path for path in run.tree())
+
+
 def test_a_kokkos_5_application_prints_the_same_and_is_not_fenced(profile_with):
-    script = """
-import lightning_kokkos_ops as ops
-state = ops.StateVectorC128(12)
-for wire in range(100):
-    state.Hadamard([wire % 12], False, [])
-"""
-    command = [sys.executable, "-c", script]
-    env = {"PYTHONPATH": os.environ["KERNSCOPE_TEST_KOKKOS5"], "OMP_PROC_BIND": "false"}
+    command, env = KOKKOS_5, KOKKOS_5_ENV
 
     def fences(run):
         return sum(node["calls"] for node in run.tree().values() if node["class"] == "fence")

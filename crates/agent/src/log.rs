@@ -134,7 +134,7 @@ impl Log {
     pub fn edges(&mut self, mut edges: impl Iterator<Item = Edge>, is_losing: &mut bool) {
         let was_losing = std::mem::replace(is_losing, !self.has_room(false));
         if !*is_losing {
-            edges.for_each(|edge| push(&mut self.batch.edges, edge));
+            self.batch.edges.extend(edges);
         } else if !was_losing {
             self.batch.edges.extend(edges.next().map(|at| Edge { step: Step::Lost, ..at }));
         }

@@ -287,30 +287,44 @@ unsafe fn before_cupti(frame: &mut Frame, name: *const c_char, insists: bool) ->
     real
 }
 
-// Kokkos before 3.7 reads only KOKKOS_PROFILE_LIBRARY, and later ones print a warning if that is
-// set. So it stays unset, and an old Kokkos gets the other variable's value instead. Allocators
-// read variables as they start, so this must not look anything up: `secure_getenv` is `getenv`
-// wherever a library can be preloaded.
+unsafe extern "C" {
+    /// The same as `getenv` wherever a library can be preloaded.
+    fn secure_getenv(name: *const c_char) -> *const c_char;
+}
+
+// Allocators read variables as they start, so this must not look the real function up.
 trampoline!(getenv, |frame| {
-    unsafe extern "C" {
-        fn secure_getenv(name: *const c_char) -> *const c_char;
-    }
-    // SAFETY: the argument is a string, and the agent's function has that type.
+    // SAFETY: the argument is a string.
     unsafe {
-        if CStr::from_ptr(frame.arguments[0].cast()) == c"KOKKOS_PROFILE_LIBRARY" {
-            let tool = secure_getenv(c"KOKKOS_TOOLS_LIBS".as_ptr());
-            let agent =
-                if tool.is_null() { null_mut() } else { libc::dlopen(tool, libc::RTLD_LAZY) };
-            let ask = agent.as_mut().map_or(null_mut(), |agent| {
-                libc::dlsym(agent, c"kernscope_is_old_kokkos".as_ptr())
-            });
-            let ask = transmute::<*mut c_void, Option<extern "C" fn(*const c_void) -> bool>>(ask);
-            if ask.is_some_and(|is_old| is_old(frame.caller))
-                && secure_getenv(frame.arguments[0].cast()).is_null()
-            {
-                frame.arguments[0] = c"KOKKOS_TOOLS_LIBS".as_ptr().cast();
-            }
+        if CStr::from_ptr(frame.arguments[0].cast()) == OLD_KOKKOS_VARIABLE && wants_agent(frame) {
+            frame.arguments[0] = KOKKOS_VARIABLE.as_ptr().cast();
         }
     }
     secure_getenv as *const c_void
 });
+
+const KOKKOS_VARIABLE: &CStr = c"KOKKOS_TOOLS_LIBS";
+const OLD_KOKKOS_VARIABLE: &CStr = c"KOKKOS_PROFILE_LIBRARY";
+
+/// Kokkos before 3.7 reads only the old variable. A later one warns if that is set, and aborts if
+/// a job script has set it to another tool, which the agent then loads.
+fn wants_agent(frame: &Frame) -> bool {
+    // SAFETY: the values are strings or null, and the agent's function has that type.
+    unsafe {
+        let value =
+            |name: &CStr| secure_getenv(name.as_ptr()).as_ref().map(|it| CStr::from_ptr(it));
+        let Some(agent) =
+            value(c"KERNSCOPE_AGENT").filter(|&it| Some(it) == value(KOKKOS_VARIABLE))
+        else {
+            return false;
+        };
+        let is_old = || {
+            let library = libc::dlopen(agent.as_ptr(), libc::RTLD_LAZY).as_mut()?;
+            let ask = libc::dlsym(library, c"kernscope_is_old_kokkos".as_ptr());
+            Some(transmute::<*mut c_void, Option<extern "C" fn(*const c_void) -> bool>>(ask)?(
+                frame.caller,
+            ))
+        };
+        value(OLD_KOKKOS_VARIABLE).is_some() || is_old() == Some(true)
+    }
+}

@@ -1,6 +1,6 @@
 //! The tool that the user had named. Kokkos loads only one, so the agent loads that.
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString, OsString, c_void};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
 
@@ -8,11 +8,22 @@ use kernscope_format::NEXT_KOKKOS_TOOL_VARIABLE;
 
 use crate::text::bytes_of;
 
+/// A job script may have set the old variable after the launcher. The preload library hides that
+/// from `getenv`, but not from a listing.
+fn path() -> Option<OsString> {
+    let agent = std::env::var_os("KERNSCOPE_AGENT");
+    let is_another =
+        |path: &OsString| agent.as_ref().is_some_and(|ours| ours != path) && !path.is_empty();
+    let old = std::env::vars_os()
+        .find(|(name, path)| name == "KOKKOS_PROFILE_LIBRARY" && is_another(path));
+    old.map(|(_, path)| path).or_else(|| std::env::var_os(NEXT_KOKKOS_TOOL_VARIABLE))
+}
+
 /// Its handle, or why it has none.
 fn library() -> Option<&'static Result<usize, String>> {
     static LIBRARY: OnceLock<Option<Result<usize, String>>> = OnceLock::new();
     let load = || {
-        let path = CString::new(std::env::var_os(NEXT_KOKKOS_TOOL_VARIABLE)?.into_vec()).ok()?;
+        let path = CString::new(path()?.into_vec()).ok()?;
         // SAFETY: the user asked Kokkos to load this library, which does it with these flags.
         Some(unsafe {
             match libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL) {

@@ -57,7 +57,7 @@ impl Lane {
     }
 
     /// The name that `compose` makes, which `tag` and `text` must decide. Tag 0 is for `text` itself.
-    #[inline]
+    #[inline(always)]
     pub fn label(&mut self, tag: u64, text: &[u8], compose: impl FnOnce() -> Vec<u8>) -> NameId {
         let hash = foldhash::fast::FixedState::with_seed(tag).hash_one(text);
         let cached = &mut self.names[hash as usize % CACHED_NAMES];
@@ -86,7 +86,7 @@ impl Lane {
     }
 
     /// Says whether there was a range to close.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self, stack: Stack) -> bool {
         let recorded = self.open(stack).pop();
         // A forked child leaves the ranges that its parent opened.

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-const SLOTS: usize = 1 << 11;
+const SLOTS: usize = 1 << 9;
 
 pub struct Ring<T> {
     slots: Box<[UnsafeCell<MaybeUninit<T>>]>,

@@ -12,7 +12,7 @@ use crate::arguments::Format;
 use crate::complain;
 
 pub fn write(run: &Run, selection: &Selection, format: Format, out: &mut impl Write) -> Result<()> {
-    let brief = Selection { top: 0, gaps: 0, has_details: false, ..selection.clone() };
+    let brief = Selection { top: 0, gaps: 0, has_details: false, tree: None, ..selection.clone() };
     let Report { schema, completeness, notices, .. } =
         Report::new(run, &brief, &Identity::of_this_process())?;
     match format {
