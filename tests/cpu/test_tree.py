@@ -5,7 +5,7 @@ import sys
 import textwrap
 
 import pytest
-from harness import BUNDLE, KERNSCOPE, Run, execute
+from harness import BUNDLE, KERNSCOPE, ROOT, Run, build, execute
 
 US = 1000
 PRELUDE = f"""
@@ -137,6 +137,43 @@ def test_kokkos_kernels_on_a_device_go_by_their_labels(ranged):
     node = run.tree()["Kokkos::parallel_for axpy (fast) (Cuda Instance 1)"]
     assert (node["class"], node["device_ns"]) == ("launch", 50 * US)
     assert "* is only the time that the host took to launch" in run.summary
+
+
+def test_an_inner_fence_is_ignored_and_an_inner_copy_is_noticed(ranged):
+    run = ranged("""
+        from kernscope import switch_kokkos
+        class Space(ctypes.Structure):
+            _fields_ = [("name", ctypes.c_char * 64)]
+        for name in (b"outer", b"inner"):
+            agent.kokkosp_begin_fence(name, 2 << 24, ctypes.byref(ctypes.c_uint64()))
+        agent.kokkosp_end_fence(0)
+        mark("within")
+        agent.kokkosp_end_fence(0)
+        for size in map(ctypes.c_uint64, (65, 64)):
+            agent.kokkosp_begin_deep_copy(Space(b"Cuda"), b"d", 0, Space(b"Host"), b"h", 0, size)
+            switch_kokkos("copy-names")
+        agent.kokkosp_end_deep_copy()
+        agent.kokkosp_end_deep_copy()
+    """)
+    fence, copy = "Kokkos::fence outer (Cuda All Instances)", "Kokkos::deep_copy [Host=>Cuda]"
+    inner = f"{copy}/Kokkos::deep_copy_small [Host=>Cuda] {{h=>d}}"
+    assert set(run.tree()) == {fence, f"{fence}/within", copy, inner}
+    assert "within another" in run.notices["irregular_ranges"]
+
+
+def test_ranges_from_c_and_cpp(profile, tmp_path):
+    source = tmp_path / "ranges.cpp"
+    source.write_text("""
+        #include <kernscope.hpp>
+        int main() {
+          { kernscope::Range scope("scope"); kernscope_range_push(nullptr); kernscope_range_pop(); }
+          kernscope_mark("after");
+        }
+    """)
+    library = [f"-L{BUNDLE}", f"-Wl,-rpath,{BUNDLE}", "-lkernscope_c"]
+    flags = ["-std=c++17", f"-I{ROOT}/crates/c/include", *library]
+    run = profile(build(tmp_path / "ranges", "c++", source, *flags))
+    assert run.tree_of("calls") == {"scope": 1, "scope/": 1, "after": 1}
 
 
 def test_collectives_are_split_into_overlapped_and_exposed(cuda):

@@ -215,7 +215,7 @@ unsafe extern "C" fn name_thread<M: Message>(thread: u32, message: M) {
 }
 
 fn interned() -> std::sync::MutexGuard<'static, Interned> {
-    lock(INTERNED.get().unwrap_or_else(|| INTERNED.set(Mutex::default()).0))
+    lock(INTERNED.get_or_default())
 }
 
 fn intern(text: &[u8]) -> &'static &'static [u8] {

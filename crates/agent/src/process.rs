@@ -20,6 +20,13 @@ impl<T: Sync> PerProcess<T> {
         unsafe { self.0.load(Acquire).as_ref() }
     }
 
+    pub fn get_or_default(&self) -> &'static T
+    where
+        T: Default,
+    {
+        self.get().unwrap_or_else(|| self.set(T::default()).0)
+    }
+
     /// Stores `value` unless another thread was first. Says whether it did.
     pub fn set(&self, value: T) -> (&'static T, bool) {
         let new = Box::into_raw(Box::new(value));

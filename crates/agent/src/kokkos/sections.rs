@@ -24,7 +24,7 @@ struct Section {
 }
 
 fn sections() -> std::sync::MutexGuard<'static, Sections> {
-    lock(SECTIONS.get().unwrap_or_else(|| SECTIONS.set(Mutex::default()).0))
+    lock(SECTIONS.get_or_default())
 }
 
 /// The user's tool, if it has sections, has chosen the id already.
