@@ -74,6 +74,14 @@ class Bench:
     def report(self) -> Any:
         return json.loads(Tool().run([self.binary, "report", self.directory, "--format", "json"]))
 
+    def costed_report(self, directory: Path, option: str) -> tuple[str, str]:
+        """A report, and the time and memory that it took."""
+        start = time.perf_counter()
+        process = Tool().start([self.binary, "report", directory, option])
+        assert process.stdout
+        output, usage = process.stdout.read(), os.wait4(process.pid, 0)[2]
+        return output, f"{time.perf_counter() - start:6.2f} s {usage.ru_maxrss / 1e3:4.0f} MB"
+
     def checked_kernels(self, output: str | None = None) -> int:
         """How many the last run holds. It must be complete, and match the program's own count."""
         report = self.report()

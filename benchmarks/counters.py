@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import statistics
 import sys
 import time
@@ -112,11 +111,7 @@ def fitting(bench: Bench) -> None:
     ):
         directory: Path = bench.scratch / f"sampled-{index}"
         Tool().run([bench.bundle / "examples/sampled_run", directory, *case.split()])
-        start = time.perf_counter()
-        process = Tool().start([bench.binary, "report", directory, "--format=json"])
-        assert process.stdout
-        output, usage = process.stdout.read(), os.wait4(process.pid, 0)[2]
-        seconds = time.perf_counter() - start
+        output, cost = bench.costed_report(directory, "--format=json")
         found = [
             (kernel["share"], int(kernel["name"].split("_")[1]), estimate)
             for kernel in json.loads(output)["kernels"]
@@ -125,5 +120,4 @@ def fitting(bench: Bench) -> None:
         given = sum(share for share, _, _ in found)
         error = sum(share * abs(it["value"] - truth) for share, truth, it in found) / (given or 1)
         held = sum(it["low"] <= truth <= it["high"] for _, truth, it in found) / (len(found) or 1)
-        cost = f"{seconds:6.2f} s {usage.ru_maxrss / 1e3:4.0f} MB"
         print(f"  {case:20}{cost}{given:8.1%}{error:6.2f} points{held:8.1%}")

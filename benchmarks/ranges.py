@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -55,11 +54,7 @@ def ranks(bench: Bench) -> None:
     for count, events in [(4, 3_000_000), (1024, 100_000)]:
         directory = bench.scratch / f"ranks-{count}"
         Tool().run([bench.bundle / "examples/ranked_run", directory, str(count), str(events)])
-        start = time.perf_counter()
-        process = Tool().start([bench.binary, "report", directory, "--view=tree"])
-        assert process.stdout
-        output, usage = process.stdout.read(), os.wait4(process.pid, 0)[2]
-        seconds = time.perf_counter() - start
+        output, cost = bench.costed_report(directory, "--view=tree")
         if f"{count} of {count}" not in output:
             raise RuntimeError(f"ranks are missing:\n{output}")
-        print(f"  {count:5}{events:10}{seconds:7.2f} s {usage.ru_maxrss / 1e3:4.0f} MB")
+        print(f"  {count:5}{events:10} {cost}")

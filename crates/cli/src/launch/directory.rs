@@ -104,6 +104,20 @@ fn numbered(parent: &Path) -> io::Result<(PathBuf, bool)> {
     }
 }
 
+/// Whether another rank's launcher has yet to end.
+pub fn has_rank_at_work(run: &Run, own: &Identity) -> bool {
+    let mut launchers = run.processes.iter().filter(|process| process.launch.is_some());
+    launchers.any(|other| is_other_rank(other, own) && is_at_work(other, own))
+}
+
+fn is_at_work(other: &Process, own: &Identity) -> bool {
+    other.is_open() && other.identity.is_alive(own) != Some(false)
+}
+
+fn is_other_rank(other: &Process, own: &Identity) -> bool {
+    own.rank.zip(other.identity.rank).is_some_and(|(a, b)| a != b)
+}
+
 /// Two runs in one directory would read as one, with twice the kernels.
 fn make_way(path: &Path, destination: &Destination, own: &Identity) -> Result<()> {
     let entries = path.read_dir().into_iter().flatten().flatten();
@@ -114,12 +128,8 @@ fn make_way(path: &Path, destination: &Destination, own: &Identity) -> Result<()
     let run = Run::open(path);
     let launchers =
         || run.iter().flat_map(|run| &run.processes).filter(|process| process.launch.is_some());
-    let is_at_work =
-        |other: &Process| other.is_open() && other.identity.is_alive(own) != Some(false);
-    let is_other_rank =
-        |other: &Process| own.rank.zip(other.identity.rank).is_some_and(|(a, b)| a != b);
     if destination.overwrite {
-        if own.rank.is_some() && launchers().any(is_at_work) {
+        if own.rank.is_some() && launchers().any(|other| is_at_work(other, own)) {
             bail!(
                 "--overwrite would delete the records of other ranks; remove {path:?} before the job"
             );
@@ -130,7 +140,7 @@ fn make_way(path: &Path, destination: &Destination, own: &Identity) -> Result<()
             .with_context(|| format!("cannot empty {path:?}"));
     }
     // A launcher that has made its file, and has yet to write to it, does not show.
-    if run.is_ok() && launchers().all(|other| is_at_work(other) || is_other_rank(other)) {
+    if run.is_ok() && launchers().all(|other| is_at_work(other, own) || is_other_rank(other, own)) {
         return Ok(());
     }
     bail!("{path:?} holds a run already; choose another folder, or pass --overwrite or --append")

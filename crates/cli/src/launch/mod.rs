@@ -26,7 +26,7 @@ pub use witness::serve_as_witness;
 use crate::arguments::{self, Destination};
 use crate::counters::Counting;
 use crate::{complain, render};
-use directory::RunDirectory;
+use directory::{RunDirectory, has_rank_at_work};
 use signals::Relay;
 
 /// How long to wait for processes that outlive the program.
@@ -68,14 +68,6 @@ fn speaks_for_job(run: &Run) -> bool {
     here.rank.is_none()
         || launchers.len() == 1
         || (!has_rank_at_work(run, &here) && claim_summary(&run.directory, launchers.len()))
-}
-
-/// Whether another rank's launcher has yet to end.
-fn has_rank_at_work(run: &Run, here: &Identity) -> bool {
-    let is_other_rank =
-        |it: &&Process| here.rank.zip(it.identity.rank).is_some_and(|(own, its)| own != its);
-    let mut others = run.processes.iter().filter(|it| it.launch.is_some()).filter(is_other_rank);
-    others.any(|it| it.is_open() && it.identity.is_alive(here) != Some(false))
 }
 
 pub fn print_agent() -> Result<()> {
