@@ -111,8 +111,8 @@ CALL(cuptiPmSamplingStop, CUpti_PmSampling_Stop_Params)
   if (p->pPmSamplingObject->stopped) return CUPTI_ERROR_INVALID_OPERATION;
   p->pPmSamplingObject->stopped = now();
 DONE
-// Samples come 30 ms late, and the first reaches far back. STANDIN_DECODE_FAULT is the status that
-// the process's 20th decoding gives, and then all of that sampler's; -1 crashes.
+// Samples come 30 ms late, the first reaches far back, and each image's first is wrong.
+// STANDIN_DECODE_FAULT is the status that the process's 20th decoding gives, and then all of that sampler's; -1 crashes.
 CALL(cuptiPmSamplingDecodeData, CUpti_PmSampling_DecodeData_Params)
   auto& sampler = *p->pPmSamplingObject;
   auto& image = *(Image*)p->pCounterDataImage;
@@ -137,6 +137,7 @@ CALL(cuptiPmSamplingDecodeData, CUpti_PmSampling_DecodeData_Params)
       if (it.start < sample.end && it.end > sample.start)
         for (int i = 0; i < 6; i++)
           sample.rates[i] += it.rates[i] * (std::min(it.end, sample.end) - std::max(it.start, sample.start)) / sampler.period;
+    if (!image.count) sample.rates[3] = 120;
     if (image.count < sampler.slots) image.entries[image.count++] = sample;
     else p->decodeStopReason = CUPTI_PM_SAMPLING_DECODE_STOP_REASON_COUNTER_DATA_FULL;
   }
