@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import pytest
 from conftest import RELEASES
@@ -175,3 +176,13 @@ def test_the_doctor_on_a_machine_with_no_gpu(tmp_path):
     assert done.returncode == 0 and "All 100 launches were timed" in done.stdout
     bare = execute(KERNSCOPE, "doctor", env={"OCL_ICD_VENDORS": tmp_path})
     assert bare.returncode == 1 and "pocl-opencl-icd" in bare.stdout
+
+
+def test_the_doctor_keeps_all_drivers_under_a_loader_that_cuts_their_list(tmp_path):
+    pocl = Path("/etc/OpenCL/vendors/pocl.icd").read_text().strip()
+    env = {
+        "LD_LIBRARY_PATH": os.environ["KERNSCOPE_TEST_LAYERLESS_LOADER"],
+        "OCL_ICD_VENDORS": tmp_path,
+        "OCL_ICD_FILENAMES": f"libabsent.so:{pocl}",
+    }
+    assert "All 100 launches were timed" in execute(KERNSCOPE, "doctor", env=env).stdout
