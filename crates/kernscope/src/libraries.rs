@@ -7,6 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use kernscope_format::Hash;
 use rustix::fs::StatVfsMountFlags;
 
 use crate::Error;
@@ -40,6 +41,14 @@ impl Libraries {
             }
         }
         Err(Error::Unpack(failures.join("; ")))
+    }
+
+    /// Writes a file to a folder of its own beside them, and gives that folder.
+    #[doc(hidden)]
+    pub fn unpack_beside(&self, name: &str, content: &[u8]) -> io::Result<PathBuf> {
+        let folder = self.agent.with_file_name(Hash::of(content).to_string());
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        place(&folder, name, content).map(|_| folder)
     }
 
     fn unpack_in(folder: &Path) -> io::Result<Self> {

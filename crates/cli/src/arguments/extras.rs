@@ -6,6 +6,17 @@ use kernscope_analysis::Bound;
 use kernscope_format::{Nanos, Time};
 
 #[derive(Args, Default)]
+pub struct Ranges {
+    /// Change what is recorded of Kokkos: no-kernels, no-fences, no-copies, no-regions, no-memory,
+    /// copy-names, copy-sizes, global-fences
+    #[arg(long, value_delimiter = ',', value_name = "SWITCHES")]
+    pub kokkos: Vec<kernscope::KokkosSwitch>,
+    /// Record a range for each PyTorch operator
+    #[arg(long)]
+    pub torch_ops: bool,
+}
+
+#[derive(Args, Default)]
 #[command(next_help_heading = "Counters and hot lines")]
 pub struct Counters {
     /// Read hardware counters: of every kernel at full speed, or with =exact, of the launches that

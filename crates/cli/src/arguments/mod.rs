@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-pub use extras::{Counters, Wanted};
+pub use extras::{Counters, Ranges, Wanted};
 use kernscope::Api;
 use kernscope_analysis::Selection;
 use regex_lite::Regex;
@@ -63,10 +63,8 @@ pub struct Run {
     /// Print no summary
     #[arg(short, long)]
     pub quiet: bool,
-    /// Change what is recorded of Kokkos: no-kernels, no-fences, no-copies, no-regions, no-memory,
-    /// copy-names, copy-sizes, global-fences
-    #[arg(long, value_delimiter = ',', value_name = "SWITCHES")]
-    pub kokkos: Vec<kernscope::KokkosSwitch>,
+    #[command(flatten)]
+    pub ranges: Ranges,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,

@@ -12,7 +12,7 @@ use kernscope_analysis::{printable, units};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{RngCore, SeedableRng};
 
-use crate::arguments::{Choice, Counters, Demo, Destination, Source, Workload};
+use crate::arguments::{Choice, Counters, Demo, Destination, Ranges, Source, Workload};
 use crate::counters::Counting;
 use crate::{launch, render};
 
@@ -36,7 +36,7 @@ pub fn profile(demo: &Demo) -> Result<ExitCode> {
     let (status, directory) = launch::record(
         &command,
         if is_kept { &demo.destination } else { &temporary },
-        &[],
+        &Ranges::default(),
         counting,
     )?;
     if !status.success() {

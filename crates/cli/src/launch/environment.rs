@@ -12,12 +12,10 @@ use kernscope_format::{
     NEXT_INJECTION_VARIABLE, NEXT_KOKKOS_TOOL_VARIABLE, RUN_DIR_VARIABLE,
 };
 
-pub fn inject(
-    program: &mut Command,
-    libraries: &Libraries,
-    directory: &Path,
-    kokkos: &[KokkosSwitch],
-) {
+use crate::arguments::Ranges;
+use crate::complain;
+
+pub fn inject(program: &mut Command, libraries: &Libraries, directory: &Path, ranges: &Ranges) {
     let (agent, preload) = (libraries.agent.as_os_str(), libraries.preload.as_os_str());
     let theirs = |variable| users_entries(variable, libraries);
     program.env_remove(ExactRequest::VARIABLE).env_remove(HOTSPOTS_VARIABLE);
@@ -34,7 +32,10 @@ pub fn inject(
     if theirs("NVTX_INJECTION64_PATH").is_empty() {
         program.env("NVTX_INJECTION64_PATH", agent);
     }
-    inject_into_kokkos(program, libraries, kokkos);
+    inject_into_kokkos(program, libraries, &ranges.kokkos);
+    if ranges.torch_ops {
+        inject_into_python(program, libraries);
+    }
 
     // The first layer is nearest the driver, so the user's layers see none of our calls.
     for (variable, list) in [
@@ -63,6 +64,19 @@ fn inject_into_kokkos(program: &mut Command, libraries: &Libraries, switches: &[
         let on = KokkosSwitch::ALL.iter().filter(|(switch, _)| switches.contains(switch));
         program.env(KOKKOS_VARIABLE, on.map(|&(_, name)| name).collect::<Vec<_>>().join(","));
     }
+}
+
+fn inject_into_python(program: &mut Command, libraries: &Libraries) {
+    let mut path =
+        match libraries.unpack_beside("sitecustomize.py", include_bytes!("sitecustomize.py")) {
+            Ok(folder) => folder.into_os_string(),
+            Err(error) => return complain(&format!("--torch-ops cannot unpack its hook: {error}")),
+        };
+    // An empty entry of the user's is the current folder, and must stay.
+    if let Some(theirs) = env::var_os("PYTHONPATH").filter(|theirs| !theirs.is_empty()) {
+        path.extend([":".as_ref(), theirs.as_os_str()]);
+    }
+    program.env("PYTHONPATH", path);
 }
 
 /// A list's entries, less those of a launcher that we run under.

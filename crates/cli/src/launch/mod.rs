@@ -15,15 +15,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use kernscope::Libraries;
-use kernscope_format::{
-    Exit, Identity, KokkosSwitch, Launch, Note, Process, Run, Time, claim_summary,
-};
+use kernscope_format::{Exit, Identity, Launch, Note, Process, Run, Time, claim_summary};
 use object::elf::{FileHeader64, PT_INTERP};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{Endianness, ReadCache};
 pub use witness::serve_as_witness;
 
-use crate::arguments::{self, Destination};
+use crate::arguments::{self, Destination, Ranges};
 use crate::counters::Counting;
 use crate::{complain, render};
 use directory::{RunDirectory, has_rank_at_work};
@@ -38,7 +36,7 @@ const NOT_FOUND: u8 = 127;
 pub fn run(arguments: &arguments::Run) -> Result<ExitCode> {
     let counting = Counting::begin(&arguments.counters, &arguments.choice, &arguments.command[0])?;
     let (status, directory) =
-        match record(&arguments.command, &arguments.destination, &arguments.kokkos, counting) {
+        match record(&arguments.command, &arguments.destination, &arguments.ranges, counting) {
             Err(error) if error.is::<CannotStart>() => {
                 complain(&format!("{error:#}"));
                 let cause = error.downcast_ref::<std::io::Error>();
@@ -88,7 +86,7 @@ impl std::fmt::Display for CannotStart {
 pub fn record(
     command: &[OsString],
     destination: &Destination,
-    kokkos: &[KokkosSwitch],
+    ranges: &Ranges,
     mut counting: Option<Counting>,
 ) -> Result<(ExitStatus, Option<PathBuf>)> {
     let relay = Relay::start().context("cannot watch for signals")?;
@@ -106,7 +104,7 @@ pub fn record(
     let mut program = Command::new(&command[0]);
     program.args(&command[1..]);
     if let (Some(directory), Ok(libraries)) = (&directory, &libraries) {
-        environment::inject(&mut program, libraries, &directory.absolute, kokkos);
+        environment::inject(&mut program, libraries, &directory.absolute, ranges);
         counting.iter_mut().for_each(|it| it.direct(&mut program, &directory.absolute));
     }
     let status = match relay.spawn(&mut program) {
