@@ -65,8 +65,9 @@ def hotspots(bench: Bench) -> None:
     start = time.perf_counter()
     Tool().run([bench.binary, "source", bench.directory, "--format=json"])
     print(f"\n`source` on the training run, s: {time.perf_counter() - start:.3f}")
-    ncu = Tool([*NCU, "--profile-from-start=off", f"--log-file={bench.scratch / 'ncu.log'}"])
-    compare(
-        "train, ms a step", {**times, "ncu": [figure(ncu.run([*program, "1"]), "step")]}, "bare"
-    )
+    compare("train, ms a step", times, "bare")
+    # A whole step of about 800 launches would take it minutes.
+    part = ["--profile-from-start=off", "--launch-count=100", f"--log-file={bench.scratch / 'log'}"]
+    least = figure(Tool([*NCU, *part]).run([*program, "1"]), "step")
+    print(f"  ncu, measuring only its first 100 launches: {least:.0f}")
     print_agreement(bench)

@@ -80,6 +80,54 @@ def test_work_belongs_to_the_ranges_open_at_its_launch_and_adds_up(ranged):
     assert run.complete and not run.notices
 
 
+def test_a_replayed_graph_keeps_the_ranges_of_its_capture(ranged):
+    run = ranged("""
+        def replay(graph, nodes):
+            at, number = gpu.now(), next(launches)
+            gpu.call("cuGraphLaunch", at, at + 100, number)
+            for n, node in enumerate(nodes):
+                start = at + n * MS
+                gpu.kernel("k", start, start + 10**n * US, launch=number, graph=graph, node=node)
+
+        with Range("main"):
+            for node in (11, 12):
+                with Range("layer"):
+                    gpu.node(1, node)
+            with Range("head"), Range("norm"):
+                gpu.node(1, 13)
+            with Range("instantiate"):
+                for node in (1, 2, 3):
+                    gpu.node(2, 20 + node, 10 + node)
+                    gpu.node(3, 30 + node, 20 + node)
+                gpu.node(3, 34, 99)
+            for graph, nodes in [(2, [21, 22, 23]), (3, [31, 32, 33, 34])]:
+                with Range("step"):
+                    replay(graph, nodes)
+                time.sleep(0.01)
+    """)
+    replayed = {
+        path: (node["calls"], node["self_device_ns"] // US)
+        for path, node in run.tree().items()
+        if node["device_ns"]
+    }
+    assert replayed == {
+        "main": (1, 0),
+        "main/step": (2, 1000),
+        "main/step/layer": (4, 22),
+        "main/step/head": (2, 0),
+        "main/step/head/norm": (2, 200),
+    }
+
+
+def test_a_librarys_own_ranges_stay_out_of_the_summary(ranged):
+    run = ranged("""
+        with Range("cub::Sort"):
+            launch("sort", 1)
+        launch("gemm", 500_000)
+    """)
+    assert "cub::Sort" not in run.summary and "cub::Sort" in run.text("--view", "tree")
+
+
 def test_views_of_the_tree(ranged):
     run = ranged(LAYERS)
     upwards = run.tree_of("device_ns", "--bottom-up")

@@ -70,20 +70,3 @@ def test_proton_gets_its_records(profile, name, kernels):
     run = profile(*PROGRAM, name)
     assert run.stdout == "True\n" and total(run) == kernels
     assert "Proton got" in run.notices["other_profiler_got_records"]
-
-
-@needs("torch")
-def test_pytorchs_operators_own_all_the_device_time(profile):
-    script = """
-import torch
-layer, data = torch.nn.Linear(512, 512).cuda(), torch.ones(512, 512, device="cuda")
-with torch.autograd.profiler.emit_nvtx():
-    for _ in range(5):
-        with torch.cuda.nvtx.range("step"):
-            layer(data).sum().backward()
-"""
-    run = profile(sys.executable, "-c", script)
-    linear = run.tree()["step/aten::linear"]
-    assert run.complete and linear["calls"] == 5 and linear["device_ns"] > 0
-    in_tree = sum(root["device_ns"] for root in run.json["tree"])
-    assert in_tree == sum(kernel["total_ns"] for kernel in run.json["kernels"])

@@ -1,5 +1,6 @@
 // cuda_cases NAME: one CUDA situation with known counts, which test_cuda.py states.
 #include <cuda.h>
+#include <nvtx3/nvToolsExt.h>
 #include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -66,6 +67,33 @@ static void graphs() {
   cudaGraphExecUpdateResultInfo result;
   CHECK(cudaGraphExecUpdate(first, capture(stream, tock, 10), &result));
   for (int i = 0; i < 4; i++) CHECK(cudaGraphLaunch(first, stream));
+  CHECK(cudaStreamSynchronize(stream));
+}
+
+static void ranged_graphs() {
+  cudaStream_t stream = new_stream();
+  cudaGraph_t graph, clone, parent;
+  CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  for (auto [name, kernel] : {std::pair{"first", tick}, {"second", tock}}) {
+    nvtxRangePushA(name);
+    kernel<<<1, 1, 0, stream>>>();
+    nvtxRangePop();
+  }
+  CHECK(cudaStreamEndCapture(stream, &graph));
+  nvtxRangePushA("build");
+  cudaGraphNode_t child;
+  CHECK(cudaGraphClone(&clone, graph) || cudaGraphCreate(&parent, 0));
+  CHECK(cudaGraphAddChildGraphNode(&child, parent, nullptr, 0, graph));
+  nvtxRangePop();
+  for (auto [name, source] : {std::pair{"plain", graph}, {"clone", clone}, {"parent", parent}}) {
+    cudaGraphExec_t exec;
+    nvtxRangePushA("instantiate");
+    CHECK(cudaGraphInstantiate(&exec, source));
+    nvtxRangePop();
+    nvtxRangePushA(name);
+    for (int i = 0; i < 3; i++) CHECK(cudaGraphLaunch(exec, stream));
+    nvtxRangePop();
+  }
   CHECK(cudaStreamSynchronize(stream));
 }
 
@@ -210,7 +238,7 @@ static void fault() {
 
 int main(int, char** argv) {
   std::map<std::string, void (*)()> cases = {
-      {"graphs", graphs}, {"conditional", conditional}, {"transfers", transfers},
+      {"ranged_graphs", ranged_graphs}, {"graphs", graphs}, {"conditional", conditional}, {"transfers", transfers},
       {"memory", memory}, {"managed", managed}, {"overlap", overlap}, {"threads", threads},
       {"idle_forks", idle_forks}, {"gap", gap}, {"killed_while_busy", killed_while_busy},
       {"exit_mid_launch", keep_launching}, {"_exit_mid_launch", [] { keep_launching(); _exit(0); }}, {"fault", fault},

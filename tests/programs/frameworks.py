@@ -46,6 +46,33 @@ def busy():
     torch.cuda.synchronize()
 
 
+def layers():
+    import torch
+    from torch.cuda import nvtx
+
+    layer, data = torch.nn.Linear(512, 512).cuda(), torch.ones(512, 512, device="cuda")
+    for _ in range(5):
+        with nvtx.range("train"):
+            layer(data).sum().backward()
+    graph = torch.cuda.CUDAGraph()
+    with torch.no_grad(), torch.cuda.graph(graph):
+        for _ in range(3):
+            with nvtx.range("layer"):
+                data = layer(data).relu()
+    for _ in range(4):
+        with nvtx.range("decode"):
+            graph.replay()
+    torch.cuda.synchronize()
+
+
+def layers_with_emit_nvtx():
+    import torch
+
+    assert not torch.cuda.is_initialized()
+    with torch.autograd.profiler.emit_nvtx():
+        layers()
+
+
 def jax_program():
     import jax
 

@@ -30,6 +30,11 @@ codes! {
         Release = 7,
         /// Edges of this thread are missing from here.
         Lost = 8,
+        /// A graph gets a node. The key is the graph, and the bytes are the node.
+        Capture = 9,
+        /// The bytes are a graph's node, of which those of the thread's next edge are a copy.
+        CloneFrom = 10,
+        CloneTo = 11,
     }
 }
 

@@ -112,6 +112,8 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain, uint32_t id, const char**
   return functions.count(id) ? (*name = functions.at(id), CUPTI_SUCCESS) : CUPTI_ERROR_INVALID_PARAMETER;
 }
 CUptiResult cuptiGetContextId(CUcontext context, uint32_t* id) { return *id = uintptr_t(context), CUPTI_SUCCESS; }
+CUptiResult cuptiGetGraphId(CUgraph graph, uint32_t* id) { return *id = uintptr_t(graph), CUPTI_SUCCESS; }
+CUptiResult cuptiGetGraphNodeId(CUgraphNode node, uint64_t* id) { return *id = uintptr_t(node), CUPTI_SUCCESS; }
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle*, CUpti_CallbackFunc callback, void*) {
   MAY_FAIL
   if (state.callback) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
@@ -168,6 +170,12 @@ long standin_shape[4];
 void standin_resource(int id, uintptr_t context) {
   CUpti_ResourceData data = {CUcontext(context)};
   notify(CUPTI_CB_DOMAIN_RESOURCE, id, &data);
+}
+void standin_node(uintptr_t graph, uintptr_t node, uintptr_t original) {
+  CUpti_GraphData change = {CUgraph(graph), nullptr, CUgraphNode(node), CUgraphNode(original), CU_GRAPH_NODE_TYPE_KERNEL};
+  CUpti_ResourceData data = {nullptr, {}, &change};
+  notify(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, &data);
+  if (original) notify(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, &data);
 }
 void standin_kernel(const char* name, uint64_t start, uint64_t end, long device, long stream, long correlation,
                     long graph, long node, long blocks, long running) {

@@ -41,6 +41,10 @@ def kernel(name, start, end, device=0, stream=7, launch=0, graph=0, node=0, bloc
     )
 
 
+def node(graph, number, original=0):
+    send("node", graph, number, original)
+
+
 def running_kernel(name):
     send("kernel", name.encode(), 0, 0, 0, 7, 0, 0, 0, 1, 1)
 

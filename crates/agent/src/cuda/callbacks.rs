@@ -3,14 +3,15 @@
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 
-use kernscope_format::{Backend, Call, Memory, MemoryChange, NoticeKind, Time};
+use kernscope_format::{Backend, Call, Edge, Memory, MemoryChange, NoticeKind, Step, Time};
 use kernscope_vendor::cupti::{
-    ApiCallback, CallbackId, Domain, Kind, ResourceCallback, Site, StateCallback,
+    ApiCallback, CallbackId, Domain, GraphChange, Kind, Module, NodeKind, ResourceCallback, Site,
+    StateCallback,
 };
 
 use super::{FIX, GUARD, TRACER, Tracer};
-use crate::lifecycle;
 use crate::process::{lock, thread_id};
+use crate::{lifecycle, ranges};
 
 pub unsafe extern "C" fn on_event(
     _: *mut c_void,
@@ -45,6 +46,10 @@ pub unsafe extern "C" fn on_event(
                 (Domain::RESOURCE, CallbackId::RESOURCE_CONTEXT_DESTROY_STARTING) => {
                     context_destroyed(tracer, &*data.cast());
                 }
+                (
+                    Domain::RESOURCE,
+                    CallbackId::RESOURCE_GRAPHNODE_CREATED | CallbackId::RESOURCE_GRAPHNODE_CLONED,
+                ) => _ = graph_grows(tracer, id, &*data.cast()),
                 (Domain::STATE, CallbackId::STATE_FATAL_ERROR) => {
                     fatal_error(tracer, &*data.cast())
                 }
@@ -91,11 +96,32 @@ unsafe fn module_changes(tracer: &Tracer, id: CallbackId, resource: &ResourceCal
     hotspots.module_changes(tracer);
     // SAFETY: the module and its code are there until this callback returns.
     unsafe {
-        if let (CallbackId::RESOURCE_MODULE_LOADED, Some(module)) = (id, resource.module.as_ref())
+        if let (CallbackId::RESOURCE_MODULE_LOADED, Some(module)) =
+            (id, resource.detail.cast::<Module>().as_ref())
             && !module.code.is_null()
         {
             lock(&hotspots.modules).add(std::slice::from_raw_parts(module.code, module.bytes));
         }
+    }
+}
+
+/// Lets a node's work be put down to the ranges that were open when it was captured.
+unsafe fn graph_grows(tracer: &Tracer, id: CallbackId, resource: &ResourceCallback) -> Option<()> {
+    ranges::are_used().then_some(())?;
+    let edge = |step, key, bytes| Edge { step, key, bytes, ..Edge::default() };
+    // SAFETY: the graphs and their nodes are there until this callback returns.
+    unsafe {
+        let (cupti, change) = (&tracer.cupti, resource.detail.cast::<GraphChange>().as_ref()?);
+        let node = cupti.node_id(change.node).ok()?;
+        if id == CallbackId::RESOURCE_GRAPHNODE_CLONED {
+            let original = cupti.node_id(change.original_node).ok()?;
+            let edges = [edge(Step::CloneFrom, 0, original), edge(Step::CloneTo, 0, node)];
+            return ranges::with_lane(|lane| edges.into_iter().for_each(|edge| lane.record(edge)));
+        }
+        matches!(change.kind, NodeKind::KERNEL | NodeKind::MEMCPY | NodeKind::MEMSET)
+            .then_some(())?;
+        let graph = cupti.graph_id(change.graph).ok()?;
+        ranges::with_lane(|lane| lane.record(edge(Step::Capture, graph, node)))
     }
 }
 

@@ -160,6 +160,10 @@ fn take_records(tracer: &Tracer) -> Result<(), Error> {
     watch((Domain::RESOURCE, CallbackId::RESOURCE_CU_INIT_FINISHED))?;
     watch((Domain::RESOURCE, CallbackId::RESOURCE_CONTEXT_CREATED))?;
     watch((Domain::RESOURCE, CallbackId::RESOURCE_CONTEXT_DESTROY_STARTING))?;
+    if tracer.recorder.has_run() {
+        watch((Domain::RESOURCE, CallbackId::RESOURCE_GRAPHNODE_CREATED))?;
+        watch((Domain::RESOURCE, CallbackId::RESOURCE_GRAPHNODE_CLONED))?;
+    }
     if tracer.hotspots.is_some() {
         watch((Domain::RESOURCE, CallbackId::RESOURCE_MODULE_LOADED))?;
         watch((Domain::RESOURCE, CallbackId::RESOURCE_MODULE_UNLOAD_STARTING))?;

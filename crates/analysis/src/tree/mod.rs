@@ -1,5 +1,6 @@
 //! The tree of ranges, with the device time of each, merged over threads and ranks.
 
+mod graphs;
 mod labels;
 mod paths;
 mod spaces;
@@ -148,11 +149,17 @@ impl<'run> Tree<'run> {
         tree.ranks = members.len() as u32;
         (tree.nodes, tree.unlisted) = merger.listed(ROOT, 0);
         // With allocations alone, there is no range for work to be outside of.
-        if tree.nodes.iter().all(|node| node.name.as_bytes() == UNATTRIBUTED) && tree.unlisted == 0
-        {
+        if tree.nodes.iter().all(Node::is_unattributed) && tree.unlisted == 0 {
             tree.nodes.clear();
         }
         tree
+    }
+}
+
+impl Node {
+    /// Whether it stands for the work that was launched outside every range.
+    pub fn is_unattributed(&self) -> bool {
+        self.class == RangeClass::Thread && self.name.as_bytes() == UNATTRIBUTED
     }
 }
 

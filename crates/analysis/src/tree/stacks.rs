@@ -23,6 +23,8 @@ struct Open {
     key: u32,
     is_counted: bool,
     bytes: u64,
+    /// The latest graph that got a node within it.
+    graph: u32,
 }
 
 #[derive(Default)]
@@ -113,7 +115,7 @@ impl Stacks {
                 self.faults.has_lost = true;
                 self.close_all(thread, edge.time);
             }
-            Step::Allocate | Step::Release => {}
+            Step::Allocate | Step::Release | Step::Capture | Step::CloneFrom | Step::CloneTo => {}
         }
     }
 
@@ -132,6 +134,13 @@ impl Stacks {
             only.into_iter().flat_map(|&other| &self.threads[other].open).map(|it| it.node);
         let region = nodes.rfind(|&node| self.paths[node].class == RangeClass::Region);
         (region.unwrap_or(self.threads[thread].root), region.is_some())
+    }
+
+    /// How many of the thread's innermost ranges have had no node of this graph until now.
+    pub fn first_in_graph(&mut self, thread: u32, graph: u32) -> usize {
+        let thread = self.thread(thread);
+        let graphs = self.threads[thread].open.iter_mut().rev().map(|open| &mut open.graph);
+        graphs.map(|latest| std::mem::replace(latest, graph)).take_while(|&it| it != graph).count()
     }
 
     /// Closes what is open. Each node then has its children's times as well as its own.
@@ -184,7 +193,7 @@ impl Stacks {
     fn open_under(&mut self, parent: u32, edge: &Edge) -> Open {
         let &Edge { time: since, step, key, bytes, .. } = edge;
         let node = self.paths.child(parent, edge.name, edge.class);
-        Open { node, since, step, key, is_counted: false, bytes }
+        Open { node, since, step, key, is_counted: false, bytes, graph: 0 }
     }
 
     #[inline]

@@ -7,6 +7,7 @@ use kernscope_format::{
     Call, CallClass, Edge, Merge, NameId, Nanos, OpKind, RangeClass, Run, Step, Time, Work,
 };
 
+use super::graphs::Graphs;
 use super::paths::ROOT;
 use super::spaces::Spaces;
 use super::stacks::Stacks;
@@ -30,6 +31,7 @@ pub struct Walk<'run> {
     pub spaces: Spaces,
     /// The time of each symbol under each Kokkos label, and under none.
     pub labelled: HashMap<(NameId, Option<NameId>), Nanos>,
+    graphs: Graphs,
     edges: Merge<'run, Edge>,
     last_edge: Time,
     window: Range<Time>,
@@ -48,6 +50,7 @@ impl<'run> Walk<'run> {
             stacks: Stacks::new(window.clone()),
             spaces: Spaces::default(),
             labelled: HashMap::default(),
+            graphs: Graphs::default(),
             edges: Merge::new(run, &[index], Time(0)..Time::MAX),
             last_edge: Time(0),
             window: window.clone(),
@@ -91,7 +94,10 @@ impl<'run> Walk<'run> {
     }
 
     #[inline]
-    fn add(&mut self, work: &Work, symbol: Option<NameId>, launch: Launch) {
+    fn add(&mut self, work: &Work, symbol: Option<NameId>, mut launch: Launch) {
+        if work.graph != 0 {
+            launch.node = self.graphs.replay(&mut self.stacks.paths, launch.node, work.node);
+        }
         let node = &mut self.stacks.paths[launch.node];
         let Some(symbol) = symbol else {
             node.value.self_transfer += work.duration;
@@ -113,6 +119,9 @@ impl<'run> Walk<'run> {
                 match edge.step {
                     Step::Allocate | Step::Release if edge.time < self.window.end => {
                         self.spaces.add(edge)
+                    }
+                    Step::Capture | Step::CloneFrom | Step::CloneTo => {
+                        self.graphs.add(edge, &mut self.stacks)
                     }
                     _ => self.stacks.add(edge),
                 }

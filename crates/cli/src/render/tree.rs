@@ -13,6 +13,7 @@ use super::sections::time;
 
 const SUMMARY_ROWS: usize = 15;
 const SUMMARY_UNEVEN: usize = 5;
+const NEGLIGIBLE_SHARE: f64 = 0.05;
 /// What a column of figures takes, with its gap.
 const FIGURE_WIDTH: usize = 10;
 const MOST_INDENT: usize = 24;
@@ -63,10 +64,20 @@ fn rows(report: &Report) -> Vec<Row<'_>> {
     rows
 }
 
+fn length(node: &Node) -> Nanos {
+    node.host_ns.max(node.device_ns + node.transfer_ns)
+}
+
+/// Libraries have ranges of their own, which say nothing of a program that has none.
+fn is_negligible(roots: &[Node]) -> bool {
+    let (outside, ranges): (Vec<_>, Vec<_>) = roots.iter().partition(|root| root.is_unattributed());
+    let sum = |nodes: Vec<&Node>| nodes.into_iter().map(length).sum::<Nanos>();
+    sum(ranges).share_of(sum(outside)).is_some_and(|share| share < NEGLIGIBLE_SHARE)
+}
+
 /// The longest rows, each of which has its ancestors among them.
 fn longest<'a>(rows: &[Row<'a>], most: usize) -> Vec<Row<'a>> {
     let mut order: Vec<_> = (0..rows.len()).collect();
-    let length = |node: &Node| node.host_ns.max(node.device_ns + node.transfer_ns);
     order.sort_by_key(|&place| std::cmp::Reverse(length(rows[place].node)));
     order.truncate(most);
     order.sort();
@@ -75,7 +86,10 @@ fn longest<'a>(rows: &[Row<'a>], most: usize) -> Vec<Row<'a>> {
 
 pub fn write(page: &mut Page, report: &Report, is_summary: bool) {
     let all = rows(report);
-    if !all.is_empty() {
+    if is_summary && is_negligible(&report.tree) {
+        page.blank();
+        page.line("Its ranges hold little of the time; `--view tree` lists them.");
+    } else if !all.is_empty() {
         let shown = longest(&all, if is_summary { SUMMARY_ROWS } else { usize::MAX });
         ranges(page, report, &shown);
         let unlisted = all.iter().map(|row| row.node.unlisted_children).sum::<usize>();
