@@ -19,6 +19,9 @@ const DEVIATIONS: f64 = 2.04;
 /// No fit shows what a counter itself miscounts: so much of its value, and of its range.
 const RELATIVE_ERROR: f64 = 0.005;
 const ABSOLUTE_ERROR: f64 = 0.0003;
+/// Nor does it show just where one call's counts end and the next one's begin, if they are this near.
+const EDGE_ERROR_NS: f64 = 500.0;
+const NEIGHBOURING_NS: f64 = 10e3;
 /// A share that may be further off than this says nothing.
 const WIDEST_MARGIN: f64 = 0.25;
 
@@ -47,6 +50,8 @@ struct Part {
     time: f64,
     shared_time: f64,
     pooled_spread: f64,
+    /// How far its rates are from its neighbours', summed over both edges of its calls.
+    contrast: Lanes,
 }
 
 pub struct SampledDevice {
@@ -100,6 +105,7 @@ impl SampledDevice {
         let kept = stretches::keep(&scope, &census, bytes_per_nanosecond);
         let unknowns = Unknowns::choose(&kept.stretches, &census, sampling.period.0 as f64);
         let middle = (census.span.start.0 as f64).midpoint(census.span.end.0 as f64);
+        let fit = Fit::new(&kept, &unknowns);
         Some(Self {
             index: device,
             row: SamplingRow {
@@ -113,22 +119,31 @@ impl SampledDevice {
             },
             counters: sampling.counters.clone(),
             bytes_per_nanosecond,
-            fit: Fit::new(&kept, &unknowns),
-            parts: parts(&kept, &unknowns),
+            parts: fit.as_ref().map_or(Vec::new(), |fit| parts(&kept, &unknowns, fit)),
+            fit,
         })
     }
 }
 
-fn parts(kept: &Kept, unknowns: &Unknowns) -> Vec<(Origin, Part)> {
+fn parts(kept: &Kept, unknowns: &Unknowns, fit: &Fit) -> Vec<(Origin, Part)> {
     let mut parts = HashMap::<_, Part>::default();
     for (stretch, places) in kept.stretches.iter().zip(&unknowns.places) {
         let ((from, until), line) = (stretch.bounds(), kept.clock.around(stretch.middle()));
-        for (call, place) in stretch.calls.iter().zip(places) {
+        let calls = &stretch.calls;
+        let contrast_before = |index: usize| match (1..calls.len()).contains(&index) {
+            true if (calls[index].start - calls[index - 1].end).abs() < NEIGHBOURING_NS => {
+                let [a, b] = [index - 1, index].map(|at| fit.rates[places[at].unknown as usize]);
+                (a - b).map(f64::abs)
+            }
+            _ => Lanes::ZERO,
+        };
+        for (index, (call, place)) in calls.iter().zip(places).enumerate() {
             let time = call.end.min(until + line.at(until)) - call.start.max(from + line.at(from));
             if time > 0.0 && call.is_selected {
                 let part = parts.entry((call.origin, place.unknown)).or_default();
                 (part.unknown, part.pooled_spread) = (place.unknown, place.pooled_spread);
                 part.time += time;
+                part.contrast += contrast_before(index) + contrast_before(index + 1);
                 part.shared_time += if call.is_shared() { time } else { 0.0 };
             }
         }
@@ -173,7 +188,9 @@ impl Mixture<'_> {
         // A pool's ceiling is its mean's, and does not bind a small member.
         let ceiling = mean(&|fit| &fit.ceilings).map(|ceiling| ceiling + DEVIATIONS * pooled);
         let mut random = fastrand::Rng::with_seed(1);
+        let contrast = self.0.iter().fold(Lanes::ZERO, |sum, (_, _, part)| sum + part.contrast);
         let doubt = rates.map(|rate| (RELATIVE_ERROR * rate + ABSOLUTE_ERROR).hypot(pooled));
+        let doubt = doubt.zip(contrast * (EDGE_ERROR_NS / time), f64::hypot);
         let trial = |index: usize| {
             mean(&|fit| &fit.trials[index]) + doubt.map(|doubt| doubt * normal(&mut random))
         };

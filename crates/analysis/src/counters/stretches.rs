@@ -20,6 +20,8 @@ const CLEARANCE_NS: f64 = 200e3;
 /// More than a display's refresh causes, and less than one busy core of the largest GPU.
 const LEAST_RESIDENT: f64 = 0.003;
 const LEAST_BANDWIDTH: f64 = 0.02;
+/// Shorter work, such as the memset before each cuBLAS kernel, leaves them as it found them.
+const LEAST_TO_CHANGE_CACHES: Nanos = Nanos::from_micros(3);
 
 /// An op of a process, on a queue.
 pub type Origin = (usize, OpId, QueueId);
@@ -31,7 +33,7 @@ pub struct Call {
     pub end: f64,
     pub origin: Origin,
     pub shape: u32,
-    /// The shape that came before it on its queue, and left the caches as it found them.
+    /// The shape before it on its queue that last changed the caches.
     pub after: u32,
     /// For how long another kernel ran beside it.
     pub shared: f32,
@@ -154,7 +156,11 @@ impl Cutter<'_> {
         {
             for work in works.iter().filter(|work| self.scope.is_here(process, work)) {
                 let shape = self.census.shape_of[process][work.op.index()];
-                let after = std::mem::replace(&mut self.latest[process][work.queue.index()], shape);
+                let latest = &mut self.latest[process][work.queue.index()];
+                let after = *latest;
+                if work.duration >= LEAST_TO_CHANGE_CACHES {
+                    *latest = shape;
+                }
                 let (start, end) = (work.start.0 as f64, work.end().0 as f64);
                 if end > from && end > start {
                     let origin = (process, work.op, work.queue);
