@@ -290,3 +290,12 @@ def test_counters_and_hotspots_come_from_two_runs(hopper, sampled, cubin, tmp_pa
     other = hopper.run("work('other', 1, COMPUTING)")
     assert "no kernel in common" in execute(KERNSCOPE, "report", other.directory, spots).stderr
     assert "run --hotspots" in execute(KERNSCOPE, "source", other.directory).stderr
+
+
+def test_code_whose_tables_are_not_aligned_as_in_cublas(sampled, cubin, tmp_path):
+    code = bytearray(cubin.read_bytes())
+    headers = code[int.from_bytes(code[40:48], "little") :]
+    code[40:48] = (len(code) + 1).to_bytes(8, "little")
+    (tmp_path / "odd").write_bytes(code + b"\0" + headers)
+    run = sampled(tmp_path / "odd", [("chain", offsets(cubin, "chain", "FFMA")[0], "wait", 5)])
+    assert source(run, "--format=json")["kernels"][0]["lines"][0]["line"] == line_of("hot: chain")
