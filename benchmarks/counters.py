@@ -35,10 +35,13 @@ def under_ncu(
     }
 
 
-def print_agreement(kernels: list[Any], ncu: dict[str, dict[str, float]]) -> None:
+def print_agreement(kernels: list[Any], ncu: dict[str, dict[str, float]], steps: int) -> None:
     error, weight, held = 0.0, 0.0, []
     for kernel in (it for it in kernels if it["symbol"] in ncu):
         theirs, ours = ncu[kernel["symbol"]], kernel["counters"] or {}
+        # Only we see the warm-up, which launches some kernels on other sizes.
+        if kernel["calls"] % steps:
+            continue
         pairs = [(ours.get("dram_read_bytes"), READ), (ours.get("dram_write_bytes"), WRITTEN)]
         found = [(estimate, theirs[name]) for estimate, name in pairs if estimate]
         held += [estimate["low"] <= value <= estimate["high"] for estimate, value in found]
@@ -71,27 +74,29 @@ def counters(bench: Bench) -> None:
         )
         compare(f"{kind}, s from the exit to the summary", waits, "run")
         compare(f"{kind}, ms a step", {**times, "ncu": [figure(output, "step")]}, "run")
-        print_agreement(kernels, ncu)
+        print_agreement(kernels, ncu, int(steps) + 1)
 
 
 def exact(bench: Bench) -> None:
     """Exact counters beside ncu, for the same launches and metrics."""
     program: Command = [programs.cuda(bench.scratch, WORKLOADS / "known.cu"), "50"]
-    for metrics in [
-        [READ, INSTRUCTIONS],
-        [READ, "smsp__sass_thread_inst_executed_op_ffma_pred_on.sum"],
+    sass = "smsp__sass_thread_inst_executed_op_ffma_pred_on.sum"
+    for metrics, kernels in [
+        ([READ, INSTRUCTIONS], "."),
+        ([READ, INSTRUCTIONS], "one_block"),
+        ([READ, sass], "fma_chain"),
     ]:
-        ours = bench.kernscope("--counters=exact", f"--metrics={','.join(metrics)}")
+        ours = bench.kernscope("--counters=exact", f"--metrics={','.join(metrics)}", "-k", kernels)
         times = defaultdict(list)
         for name in bench.in_turn(["kernscope", "ncu"], 2):
             start = time.perf_counter()
             if name == "ncu":
-                ncu = under_ncu(bench, program, metrics)[1]
+                ncu = under_ncu(bench, program, metrics, f"--kernel-name=regex:{kernels}")[1]
             else:
                 ours.run(program)
             times[name].append(time.perf_counter() - start)
-        compare(f"300 launches with {', '.join(metrics)}, s in all", times, "ncu")
-        for kernel in bench.report()["kernels"]:
+        compare(f"those of 300 launches that match {kernels}, {metrics[1]}: s in all", times, "ncu")
+        for kernel in (it for it in bench.report()["kernels"] if it["replayed"]):
             pairs = [(kernel["counters"][it]["value"], ncu[kernel["symbol"]][it]) for it in metrics]
             print(f"  {kernel['name']:16}", *(f"{a:16,.0f} (ncu {b:16,.0f})" for a, b in pairs))
 

@@ -60,7 +60,7 @@ def hotspots(bench: Bench) -> None:
     times = defaultdict(list)
     for name in bench.in_turn(list(tools), 2):
         times[name].append(
-            figure(tools[name].run([*program, "5" if name == "Proton" else "30"]), "step")
+            figure(tools[name].run([*program, "1" if name == "Proton" else "30"]), "step")
         )
     start = time.perf_counter()
     Tool().run([bench.binary, "source", bench.directory, "--format=json"])

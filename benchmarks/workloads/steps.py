@@ -54,3 +54,5 @@ for _ in range(int(sys.argv[2])):
 torch.cuda.synchronize()
 print(f"step {(time.perf_counter() - start) / int(sys.argv[2]) * 1e3:.3f} ms")
 torch.cuda.profiler.stop()
+if sys.argv[3:] == ["proton"]:
+    proton.finalize()

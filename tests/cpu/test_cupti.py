@@ -145,6 +145,10 @@ def test_real_cupti_loads_and_its_refusal_is_reported(cuda):
         )
 
 
+def test_migration_records_stay_on_at_the_exit_since_switching_them_off_takes_seconds(cuda):
+    cuda("gpu.ticks(1)", env={"STANDIN_NO_SLOW_CALLS": 1}).assert_exactly({"tick": 1})
+
+
 def test_missing_migrations_matter_only_to_programs_with_managed_memory(cuda):
     env = {"STANDIN_FAIL": "cuptiActivityConfigureUnifiedMemoryCounter=28"}
     assert not cuda("gpu.ticks(1)", env=env).notices

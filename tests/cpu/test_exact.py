@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from conftest import RELEASES
-from harness import KERNSCOPE, execute
+from harness import KERNSCOPE, Run, execute
 from pytest import approx
 
 EXACT = "--counters=exact"
@@ -103,6 +103,19 @@ def test_a_failing_profiler_leaves_the_program_and_its_trace_whole(hopper, call)
     run = hopper.run(GROWING, EXACT, env={"STANDIN_FAIL": f"cuptiRangeProfiler{call}=26"})
     assert [row["calls"] + row["replayed"] for row in run.json["kernels"]] == [10, 10]
     assert "Exact mode stopped" in run.summary and run.complete
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [("", 0), ("os._exit(0)", 0), ("time.sleep(2); os.kill(os.getpid(), 9)", -9)],
+)
+def test_every_launch_of_a_long_series_gets_its_own_values(hopper, ending, status):
+    script = f"[work(f'k{{n}}', n, STREAMING) for n in range(1, 301)]; {ending}"
+    done = hopper.attempt(script, EXACT)
+    run = Run(hopper.folder / "run", done)
+    assert done.returncode == status
+    read = {name: run.counter(name, "dram_read_bytes") for name in run.kernels}
+    assert read == {f"k{n}": n * 500_000 for n in range(1, 301)}
 
 
 def test_a_choice_that_matches_nothing_says_so(hopper):

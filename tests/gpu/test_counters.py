@@ -1,7 +1,9 @@
 """Hardware counters of programs with known answers. They need permission to read counters."""
 
 import json
+import sys
 
+import programs
 import pytest
 from harness import KERNSCOPE, MIB, execute
 from pytest import approx
@@ -57,3 +59,12 @@ def test_exact_mode_replays_for_several_passes(profile_with, built):
 def test_exact_mode_leaves_graphs_and_resets_working(profile_with, built, name, launches):
     run = profile_with(["--counters=exact"], built("cuda_cases.cu"), name)
     assert {name: row["calls"] + row["replayed"] for name, row in run.kernels.items()} == launches
+
+
+def test_exact_mode_on_a_program_with_copies_and_memsets_between_its_kernels(profile_with):
+    pytest.importorskip("torch")
+    program = [sys.executable, programs.WORKLOADS / "steps.py", "solve", 10]
+    run = profile_with(["--counters=exact"], *program)
+    assert run.complete and list(run.notices) == ["replayed"]
+    assert all(kernel["counters"] and not kernel["calls"] for kernel in run.json["kernels"])
+    assert run.counter("roll_cuda_kernel<double>", "dram_write_bytes") == approx(128 * MIB, rel=0.1)

@@ -27,7 +27,7 @@ def test_kokkos_instances_still_overlap(profile):
     assert (step["host_ns"], step["device_ns"]) == approx((100 * MS, 200 * MS), rel=0.1)
     spins = [it for it in step["children"] if it["class"] == "launch"]
     assert [it["device_ns"] for it in spins] == approx([100 * MS] * 2, rel=0.01)
-    assert run.json["devices"][0]["busy_ns"] < 130 * MS
+    assert "200 ms summed, overlapping into 100 ms" in run.summary
 
 
 @pytest.mark.parametrize(

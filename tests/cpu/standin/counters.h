@@ -157,7 +157,7 @@ DONE
 CALL(cuptiRangeProfilerDisable, CUpti_RangeProfiler_Disable_Params)
   p->pRangeProfilerObject->hold.log("release"), range_profilers.erase(p->pRangeProfilerObject), delete p->pRangeProfilerObject;
 DONE
-CALL(cuptiRangeProfilerGetCounterDataSize, CUpti_RangeProfiler_GetCounterDataSize_Params) p->counterDataSize = sizeof(Image); DONE
+CALL(cuptiRangeProfilerGetCounterDataSize, CUpti_RangeProfiler_GetCounterDataSize_Params) p->counterDataSize = sizeof(Image) + p->maxNumOfRanges * sizeof(Activity); DONE
 CALL(cuptiRangeProfilerCounterDataImageInitialize, CUpti_RangeProfiler_CounterDataImage_Initialize_Params) ((Image*)p->pCounterData)->count = 0; DONE
 CALL(cuptiRangeProfilerSetConfig, CUpti_RangeProfiler_SetConfig_Params)
   auto& profiler = *p->pRangeProfilerObject;
@@ -171,7 +171,8 @@ CALL(cuptiRangeProfilerStop, CUpti_RangeProfiler_Stop_Params) REQUIRE(std::excha
 CALL(cuptiRangeProfilerDecodeData, CUpti_RangeProfiler_DecodeData_Params)
   auto& profiler = *p->pRangeProfilerObject;
   REQUIRE(!profiler.is_on && profiler.config->mark == MARK)
-  if ((profiler.image->count = profiler.ranges.size())) profiler.image->entries[0] = profiler.ranges[0];
+  profiler.image->count = profiler.ranges.size();
+  std::copy(profiler.ranges.begin(), profiler.ranges.end(), (Activity*)profiler.image->entries);
   profiler.ranges.clear();
 DONE
 CALL(cuptiRangeProfilerGetCounterDataInfo, CUpti_RangeProfiler_GetCounterDataInfo_Params) p->numTotalRanges = ((const Image*)p->pCounterDataImage)->count; DONE

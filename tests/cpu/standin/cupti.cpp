@@ -138,7 +138,11 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
   if (kind == CUPTI_ACTIVITY_KIND_KERNEL) abort();  // It would serialise the program.
   return state.kinds.insert(kind), CUPTI_SUCCESS;
 }
-CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { MAY_FAIL return state.kinds.erase(kind), CUPTI_SUCCESS; }
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
+  MAY_FAIL
+  if (kind == CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER && getenv("STANDIN_NO_SLOW_CALLS")) abort();
+  return state.kinds.erase(kind), CUPTI_SUCCESS;
+}
 #if CUPTI_API_VERSION >= 23
 CUptiResult cuptiActivityEnableDriverApi(uint32_t id, uint8_t on) {
   MAY_FAIL return on ? void(state.functions.insert(id)) : void(state.functions.erase(id)), CUPTI_SUCCESS;

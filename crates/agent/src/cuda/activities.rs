@@ -81,6 +81,8 @@ impl Reader<'_> {
                 self.work(transfer(OpKind::PeerToPeer), copy.bytes, execution!(copy))
             }
             Record::Memset(set) => self.work(transfer(OpKind::Memset), set.bytes, execution!(set)),
+            Record::Migration(migration)
+                if !self.tracer.migrations.is_wanted(Time(migration.start)) => {}
             Record::Migration(migration) => {
                 let (kind, device) = match migration.direction {
                     MigrationKind::HTOD => (OpKind::MigrationToDevice, migration.target),

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use kernscope_format::{Backend, Call, Edge, Memory, MemoryChange, NoticeKind, Step, Time};
 use kernscope_vendor::cupti::{
-    ApiCallback, CallbackId, Domain, GraphChange, Kind, Module, NodeKind, ResourceCallback, Site,
+    ApiCallback, CallbackId, Domain, GraphChange, Module, NodeKind, ResourceCallback, Site,
     StateCallback,
 };
 
@@ -26,7 +26,7 @@ pub unsafe extern "C" fn on_event(
             match (domain, id) {
                 (Domain::DRIVER_API, _) => driver_call(tracer, id, &*data.cast()),
                 (Domain::RESOURCE, CallbackId::RESOURCE_CU_INIT_FINISHED) => {
-                    watch_migrations(tracer)
+                    tracer.migrations.start(&tracer.cupti)
                 }
                 (Domain::RESOURCE, CallbackId::RESOURCE_CONTEXT_CREATED) => {
                     let context = (*data.cast::<ResourceCallback>()).context;
@@ -59,17 +59,6 @@ pub unsafe extern "C" fn on_event(
     });
 }
 
-fn watch_migrations(tracer: &Tracer) {
-    let cupti = &tracer.cupti;
-    match cupti
-        .configure_migrations()
-        .and_then(|()| cupti.set_records(Kind::UNIFIED_MEMORY_COUNTER, true))
-    {
-        Ok(()) => tracer.has_migrations.store(true, Relaxed),
-        Err(error) => _ = tracer.why_no_migrations.set(error),
-    }
-}
-
 pub fn context_created(tracer: &Tracer) {
     if !tracer.has_context.swap(true, Relaxed) {
         tracer.recorder.start();
@@ -79,7 +68,7 @@ pub fn context_created(tracer: &Tracer) {
 
 unsafe fn context_destroyed(tracer: &Tracer, resource: &ResourceCallback) {
     if let Some(exact) = &tracer.exact {
-        exact.context_ends(resource.context.addr());
+        exact.context_ends(tracer, resource.context.addr());
     }
     if let Some(hotspots) = &tracer.hotspots {
         hotspots.context_ends(tracer, resource.context.addr());
@@ -170,7 +159,7 @@ unsafe fn driver_call(tracer: &'static Tracer, id: CallbackId, call: &ApiCallbac
         return;
     }
     tracer.launches.fetch_add(function.launches_kernel.into(), Relaxed);
-    if let ("cuMemAllocManaged", Some(error)) = (function.name, tracer.why_no_migrations.get()) {
+    if let ("cuMemAllocManaged", Some(error)) = (function.name, tracer.migrations.why_missing()) {
         log.notice(
             NoticeKind::Unavailable,
             format!("Managed memory's migrations are not shown: {error}."),

@@ -2,9 +2,9 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Mutex, OnceLock};
 
 use kernscope_format::{NEXT_INJECTION_VARIABLE, NoticeKind, Time};
 use kernscope_vendor::cuda::Driver;
@@ -12,7 +12,8 @@ use kernscope_vendor::cupti::{self, CallbackId, Cupti, Domain, Status, Subscribe
 use kernscope_vendor::{Error, loaded};
 
 use super::{
-    Control, Exact, FIX, Functions, GUARD, Hotspots, TRACER, Tracer, buffers, callbacks, versions,
+    Control, Exact, FIX, Functions, GUARD, Hotspots, Migrations, TRACER, Tracer, buffers,
+    callbacks, versions,
 };
 use crate::lifecycle;
 use crate::process::lock;
@@ -101,8 +102,7 @@ fn start(recorder: &'static Recorder, earlier: Option<String>) -> Result<&'stati
             devices_described: false,
         }),
         has_context: AtomicBool::new(false),
-        has_migrations: AtomicBool::new(false),
-        why_no_migrations: OnceLock::new(),
+        migrations: Migrations::default(),
         is_forcing: AtomicBool::new(false),
         is_detached: AtomicBool::new(false),
         launches: AtomicU64::new(0),
@@ -157,10 +157,11 @@ fn take_records(tracer: &Tracer) -> Result<(), Error> {
     }
     let mut control = lock(&tracer.control);
     let watch = |event| tracer.cupti.set_callback(control.subscriber, event, true);
-    watch((Domain::RESOURCE, CallbackId::RESOURCE_CU_INIT_FINISHED))?;
+
     watch((Domain::RESOURCE, CallbackId::RESOURCE_CONTEXT_CREATED))?;
     watch((Domain::RESOURCE, CallbackId::RESOURCE_CONTEXT_DESTROY_STARTING))?;
     if tracer.recorder.has_run() {
+        watch((Domain::RESOURCE, CallbackId::RESOURCE_CU_INIT_FINISHED))?;
         watch((Domain::RESOURCE, CallbackId::RESOURCE_GRAPHNODE_CREATED))?;
         watch((Domain::RESOURCE, CallbackId::RESOURCE_GRAPHNODE_CLONED))?;
     }

@@ -7,14 +7,15 @@ mod exact;
 mod functions;
 mod hotspots;
 mod injection;
+mod migrations;
 mod modules;
 mod virtual_memory;
 mod watch;
 
 use std::ffi::CString;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Mutex, OnceLock};
 
 pub use injection::on_claim;
 use kernscope_format::{Backend, Device, Limits, NoticeKind, Time};
@@ -29,6 +30,7 @@ use buffers::Buffers;
 use exact::Exact;
 use functions::Functions;
 use hotspots::Hotspots;
+use migrations::Migrations;
 use virtual_memory::VirtualMemory;
 pub use watch::{drain, unwatch, watch};
 
@@ -52,8 +54,7 @@ struct Tracer {
     /// Held over our own flushes and switches. Callbacks never take it.
     control: Mutex<Control>,
     has_context: AtomicBool,
-    has_migrations: AtomicBool,
-    why_no_migrations: OnceLock<Error>,
+    migrations: Migrations,
     is_forcing: AtomicBool,
     /// CUPTI is gone, or is someone else's, and must not be called again.
     is_detached: AtomicBool,
@@ -96,9 +97,8 @@ impl Tracer {
         for kind in WORK_KINDS.into_iter().chain(RUN_KINDS.into_iter().filter(|_| has_run)) {
             self.cupti.set_records(kind, on)?;
         }
-        if self.has_migrations.load(Relaxed) {
-            self.cupti.set_records(Kind::UNIFIED_MEMORY_COUNTER, on)?;
-        }
+
+        self.migrations.switch(on);
         for (id, function) in
             self.functions.iter().filter(|(_, function)| has_run || function.submits())
         {
@@ -150,6 +150,7 @@ impl Tracer {
         }
         let is_last = flush > Flush::Plain;
         self.hotspots.iter().for_each(|hotspots| hotspots.take(self, is_last));
+        self.exact.iter().for_each(|exact| exact.collect(self, is_last));
         self.is_forcing.store(is_last, Relaxed);
         if let Err(error) = self.cupti.flush(is_last) {
             self.notice(
@@ -203,6 +204,7 @@ impl Tracer {
     /// Stores what we have, and leaves CUPTI to another client.
     fn detach(&self) {
         let _ = self.set_recording(&mut lock(&self.control), false);
+        self.migrations.stop(&self.cupti);
         self.flush(Flush::Leave);
         let control = lock(&self.control);
         self.is_detached.store(true, Relaxed);

@@ -39,7 +39,7 @@ struct State {
 
 impl State {
     fn end(&mut self) -> Result<[f64; 4], Error> {
-        let values = self.profiler.end().map_err(unavailable)?;
+        let values = self.profiler.end(1).map_err(unavailable)?.map(|ranges| ranges.concat());
         let values = values.filter(|values| values.iter().all(|value| value.is_finite()));
         Ok(values.and_then(|values| values.try_into().ok()).ok_or(Refusal::Lost)?)
     }

@@ -23,7 +23,8 @@ struct Launch {
     from: Time,
     until: Time,
     record: Option<(OpId, QueueId)>,
-    values: Values,
+    /// Absent until the profiler has stopped.
+    values: Option<Values>,
 }
 
 /// Oldest first. Only the last can be open.
@@ -44,7 +45,7 @@ impl Ledger {
             from: Time::MAX,
             until: Time::MAX,
             record: None,
-            values: Vec::new(),
+            values: None,
         });
     }
 
@@ -54,11 +55,23 @@ impl Ledger {
         }
     }
 
-    /// `None` if nothing ran under the profiler.
-    pub fn close(&mut self, values: Option<Values>) {
-        if let (Some(launch), Some(values)) = (self.launches.pop_back(), values) {
-            self.launches.push_back(Launch { until: Time::now(), values, ..launch });
+    pub fn close(&mut self, has_run: bool) {
+        if let Some(launch) = self.launches.pop_back().filter(|_| has_run) {
+            self.launches.push_back(Launch { until: Time::now(), ..launch });
         }
+    }
+
+    pub fn measured(&mut self, correlation: u32, values: Values) {
+        let mut waiting = self.launches.range_mut(self.stored..);
+        if let Some(launch) = waiting.rfind(|launch| launch.correlation == correlation) {
+            launch.values = Some(values);
+        }
+    }
+
+    /// Whether a launch has been without its values for so long.
+    pub fn has_waited_for(&self, time: Nanos) -> bool {
+        let first = self.launches.range(self.stored..).find(|launch| launch.values.is_none());
+        first.is_some_and(|launch| Time::now() - launch.until > time)
     }
 
     /// The symbol of a launch that has been open for so long.
@@ -87,8 +100,8 @@ impl Ledger {
     pub fn store(&mut self, log: &mut Log, is_last: bool) -> u64 {
         let (now, before) = (Time::now(), self.stored);
         let is_ready = |launch: &&mut Launch| {
-            launch.until != Time::MAX
-                && (is_last || launch.record.is_some() || now - launch.until > RECORD_WAIT)
+            let has_record = launch.record.is_some() || now - launch.until > RECORD_WAIT;
+            launch.until != Time::MAX && (is_last || (has_record && launch.values.is_some()))
         };
         for launch in self.launches.range_mut(before..).take_while(is_ready) {
             let name = log.catalog.name(&std::mem::take(&mut launch.symbol));
@@ -99,10 +112,9 @@ impl Ledger {
                 let op = Op { kind: OpKind::Kernel, name, ..Op::default() };
                 (log.catalog.op(op), log.catalog.queue(queue))
             });
-            if launch.values.is_empty() {
-                launch.values.push((Metric::DURATION.into(), f64::NAN));
-            }
-            for (name, value) in std::mem::take(&mut launch.values) {
+            let values = launch.values.take().filter(|values| !values.is_empty());
+            for (name, value) in values.unwrap_or_else(|| vec![(Metric::DURATION.into(), f64::NAN)])
+            {
                 let name = log.catalog.name(name.as_bytes());
                 log.batch.metrics.push(Metric { time: launch.opened, op, queue, name, value });
             }

@@ -11,7 +11,7 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, Once, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kernscope_format::{ExactRequest, Nanos, NoticeKind, demangle, symbol_matches};
 use kernscope_vendor::Error;
@@ -28,6 +28,9 @@ use profilers::Profilers;
 /// These wait for kernels on other devices, which a replay would never meet.
 const COLLECTIVES: [&str; 3] = ["nccl", "nvshmem", "mscclpp"];
 const STUCK_AFTER: Nanos = Nanos::from_millis(5000);
+const LONGEST_WAIT_FOR_VALUES: Nanos = Nanos::from_millis(1000);
+/// Another thread may be in a launch as the process ends.
+const LAST_PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Exact {
     request: ExactRequest,
@@ -97,9 +100,7 @@ impl Exact {
         IS_INSIDE.set(true);
         let chosen = symbol.filter(|symbol| self.chooses(tracer, symbol));
         let alone = chosen.and_then(|symbol| self.begin(tracer, symbol, call));
-        let turn = alone.unwrap_or_else(|| {
-            Turn::Beside(self.profilers.read().unwrap_or_else(PoisonError::into_inner))
-        });
+        let turn = alone.unwrap_or_else(|| self.beside(tracer));
         lock(&self.choice).captures += usize::from(function.begins_capture());
         TURN.set(Some((call.correlation, ManuallyDrop::new(turn))));
     }
@@ -114,23 +115,77 @@ impl Exact {
             other => return TURN.set(other),
         };
         if let Turn::Alone(mut profilers, context) = turn {
-            let values = profilers.end(context).map_err(|error| self.give_up(tracer, &error));
-            if succeeded && matches!(values, Ok(None)) {
-                let message = "CUPTI returned no counters for some launches.";
-                tracer.notice(NoticeKind::CountersMissing, message.into());
+            // A kernel's fault is the program's to find.
+            let has_faulted = context.synchronize().is_err();
+            lock(&self.ledger).close(succeeded);
+            if succeeded {
+                profilers.launched(context, correlation);
             }
-            lock(&self.ledger).close(succeeded.then(|| values.ok().flatten().unwrap_or_default()));
-            // The rest of the program runs without the profiler, and leaves it to others.
-            if self.is_over.load(Relaxed) {
-                *profilers = Profilers::default();
+            if has_faulted || self.is_over.load(Relaxed) {
+                self.stop(tracer, &mut profilers);
             }
         }
         IS_INSIDE.set(false);
     }
 
-    pub fn context_ends(&self, handle: usize) {
-        if !IS_INSIDE.get() {
-            self.profilers.write().unwrap_or_else(PoisonError::into_inner).forget(handle);
+    pub fn context_ends(&self, tracer: &Tracer, handle: usize) {
+        if !IS_INSIDE.replace(true) {
+            let mut profilers = self.alone();
+            self.stop(tracer, &mut profilers);
+            profilers.forget(handle);
+            IS_INSIDE.set(false);
+        }
+    }
+
+    /// Fetches the values that wait for a launch which may never come.
+    pub fn collect(&self, tracer: &Tracer, is_last: bool) {
+        let deadline = Instant::now() + if is_last { LAST_PATIENCE } else { Duration::ZERO };
+        if !is_last && !lock(&self.ledger).has_waited_for(LONGEST_WAIT_FOR_VALUES) {
+            return;
+        }
+        loop {
+            if let Ok(mut profilers) = self.profilers.try_write() {
+                let was_inside = IS_INSIDE.replace(true);
+                self.stop(tracer, &mut profilers);
+                return IS_INSIDE.set(was_inside);
+            } else if Instant::now() >= deadline {
+                return;
+            }
+            std::thread::sleep(Duration::from_micros(100));
+        }
+    }
+
+    fn alone(&self) -> RwLockWriteGuard<'_, Profilers> {
+        self.profilers.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A running profiler would take this launch for a chosen one.
+    fn beside(&'static self, tracer: &Tracer) -> Turn {
+        loop {
+            let profilers = self.profilers.read().unwrap_or_else(PoisonError::into_inner);
+            if !profilers.are_running() {
+                return Turn::Beside(profilers);
+            }
+            drop(profilers);
+            self.stop(tracer, &mut self.alone());
+        }
+    }
+
+    fn stop(&self, tracer: &Tracer, profilers: &mut Profilers) {
+        for (launches, outcome) in profilers.stop() {
+            let values = outcome.map_err(|error| self.give_up(tracer, &error));
+            if matches!(values, Ok(None)) && !launches.is_empty() {
+                let message = "CUPTI returned no counters for some launches.";
+                tracer.notice(NoticeKind::CountersMissing, message.into());
+            }
+            let mut values = values.into_iter().flatten().flatten();
+            for correlation in launches {
+                lock(&self.ledger).measured(correlation, values.next().unwrap_or_default());
+            }
+        }
+        // The rest of the program runs without the profiler, and leaves it to others.
+        if self.is_over.load(Relaxed) {
+            *profilers = Profilers::default();
         }
     }
 
@@ -167,19 +222,22 @@ impl Exact {
         call: &ApiCallback,
     ) -> Option<Turn> {
         let context = Context::current()?;
-        let mut profilers = self.profilers.write().unwrap_or_else(PoisonError::into_inner);
+        let mut profilers = self.alone();
         // One may have begun while we waited.
         (lock(&self.choice).captures == 0).then_some(())?;
+        if profilers.are_in_the_way(context) {
+            self.stop(tracer, &mut profilers);
+        }
         self.watchdog.call_once(|| _ = process::spawn("kernscope-watch", || self.watch(tracer)));
         lock(&self.ledger).open(symbol, call.correlation, call.context, context.device);
         let begun = context.synchronize().and_then(|()| {
             lock(&self.ledger).device_is_idle();
-            profilers.begin(tracer, context, &self.request.metrics)
+            profilers.run(tracer, context, &self.request.metrics)
         });
         if let Err(error) = begun {
-            lock(&self.ledger).close(None);
+            lock(&self.ledger).close(false);
             self.give_up(tracer, &error);
-            *profilers = Profilers::default();
+            self.stop(tracer, &mut profilers);
             return None;
         }
         Some(Turn::Alone(profilers, context))
