@@ -67,6 +67,9 @@ def gpt(bench: Bench) -> None:
         "bare": Tool(),
         "floor": Tool(env=programs.floor(bench.scratch)),
         "kernscope": bench.kernscope(),
+        "--torch-ops": Tool(
+            [bench.binary, "run", "-o", bench.scratch / "ops", "--torch-ops", "--"]
+        ),
         "Proton": Tool(after=["--profiler", "proton"]),
         "torch.profiler": Tool(after=["--profiler", "torch"]),
         **bench.nsys(),

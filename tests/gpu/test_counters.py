@@ -5,7 +5,7 @@ import sys
 
 import programs
 import pytest
-from harness import KERNSCOPE, MIB, execute
+from harness import KERNSCOPE, MIB, Run, execute
 from pytest import approx
 
 
@@ -45,6 +45,15 @@ def test_exact_mode_measures_the_chosen_launches(profile_with, built):
     assert run.counter("copy<128>", "dram_read_bytes") == approx(128 * MIB, rel=0.01)
 
 
+def test_exact_mode_counts_none_of_the_tracers_instructions(profile_with, built):
+    options = ["--counters=exact", "--kernel=copy", "--metrics=sm__inst_executed"]
+    run = profile_with(options, built("known.cu"), 5)
+    # A warp copies 512 bytes in 18 instructions; tracing would add 8.
+    assert run.counter("copy<16>", "sm__inst_executed.sum") < 20 * 16 * MIB / 512
+    assert run.kernels["copy<16>"]["shape"]["grid"][0] == 4096
+    assert run.kernels["one_block"]["calls"] == 5 and run.complete
+
+
 def test_exact_mode_replays_for_several_passes(profile_with, built):
     metric = "smsp__sass_thread_inst_executed_op_ffma_pred_on.sum"
     options = ["--counters=exact", "--kernel=chain<250>", f"--metrics={metric},dram__bytes_read"]
@@ -68,3 +77,21 @@ def test_exact_mode_on_a_program_with_copies_and_memsets_between_its_kernels(pro
     assert run.complete and list(run.notices) == ["replayed"]
     assert all(kernel["counters"] and not kernel["calls"] for kernel in run.json["kernels"])
     assert run.counter("roll_cuda_kernel<double>", "dram_write_bytes") == approx(128 * MIB, rel=0.1)
+
+
+def test_counters_that_are_busy_are_refused_before_the_program_starts(profile_with, tmp_path):
+    inner = [KERNSCOPE, "run", "-o", tmp_path / "inner", "--hotspots", "--", "echo", "ran"]
+    run = profile_with(["--counters"], *inner, status=125)
+    assert run.stdout == "" and "Another tool has the counters" in run.summary
+
+
+def test_ranks_of_torchrun_share_one_sampler_and_one_summary(built, tmp_path):
+    pytest.importorskip("torch")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--no-python"]
+    rank = [KERNSCOPE, "run", "-o", tmp_path / "job", "--counters", "--", built("known.cu"), 300]
+    done = execute(*torchrun, *rank)
+    run = Run(tmp_path / "job", done)
+    assert done.returncode == 0 and done.stderr.count("Complete:") == 1, done.stderr
+    assert run.complete and set(run.calls.values()) == {600}
+    assert sorted(it["rank"] for it in run.json["processes"]) == [0, 1]
+    assert run.counter("copy<1024>", "dram_read_bytes") == approx(1024 * MIB, rel=0.1)

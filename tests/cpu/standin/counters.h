@@ -46,11 +46,11 @@ struct CUpti_RangeProfiler_Object { Hold hold; uintptr_t context; const Config* 
 static auto& range_profilers = *new std::set<CUpti_RangeProfiler_Object*>;
 static bool is_initialised;
 
-// Says how many times the kernel runs.
+// Says how many times the kernel runs under a profiler.
 static size_t profile_launch(uintptr_t context, const Activity& activity) {
   for (auto* profiler : range_profilers)
     if (profiler->is_on && profiler->context == context) return profiler->ranges.push_back(activity), profiler->config->passes;
-  return 1;
+  return 0;
 }
 
 extern "C" {

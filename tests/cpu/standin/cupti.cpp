@@ -85,7 +85,7 @@ static void notify(CUpti_CallbackDomain domain, int id, const void* data) {
 #if CUPTI_API_VERSION >= 26 && CUPTI_API_VERSION < 130100
 #include "counters.h"
 #else
-static size_t profile_launch(uintptr_t, const Activity&) { return 1; }
+static size_t profile_launch(uintptr_t, const Activity&) { return 0; }
 #endif
 
 // A call that the agent takes by callback happens now and lasts `end - start`.
@@ -135,7 +135,6 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc requ
 }
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
   MAY_FAIL
-  if (kind == CUPTI_ACTIVITY_KIND_KERNEL) abort();  // It would serialise the program.
   return state.kinds.insert(kind), CUPTI_SUCCESS;
 }
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
@@ -176,7 +175,7 @@ void standin_resource(int id, uintptr_t context) {
   notify(CUPTI_CB_DOMAIN_RESOURCE, id, &data);
 }
 void standin_node(uintptr_t graph, uintptr_t node, uintptr_t original) {
-  CUpti_GraphData change = {CUgraph(graph), nullptr, CUgraphNode(node), CUgraphNode(original), CU_GRAPH_NODE_TYPE_KERNEL};
+  CUpti_GraphData change = {CUgraph(graph), nullptr, CUgraphNode(node), CUgraphNode(original)};
   CUpti_ResourceData data = {nullptr, {}, &change};
   notify(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, &data);
   if (original) notify(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, &data);
@@ -238,9 +237,12 @@ void standin_exit(const Activity* activity, long graph, CUresult status) {
   record.gridY = record.gridZ = record.blockY = record.blockZ = 1;
   record.gridX = standin_shape[0], record.blockX = standin_shape[1];
   record.registersPerThread = standin_shape[2], record.dynamicSharedMemory = standin_shape[3];
-  const size_t passes = status ? 0 : profile_launch(record.contextId, *activity);
+  const size_t profiled = status ? 0 : profile_launch(record.contextId, *activity), passes = status ? 0 : profiled + !profiled;
+  // One kind of record would serialise the program, and the other would add to the counts.
+  const auto kind = profiled ? CUPTI_ACTIVITY_KIND_KERNEL : CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
+  if (passes && state.kinds.count(profiled ? CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL : CUPTI_ACTIVITY_KIND_KERNEL)) abort();
   for (size_t pass = 0; pass < passes && !(passes > 1 && getenv("STANDIN_SILENT")); pass++)
-    emit_if_on(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, record);
+    emit_if_on(kind, record);
   if (places.context && !strcmp(record.name, "kernscope_empty_cache")) standin_hit(0, record.name, 16, "wait", 3, false);
   held.unlock();
   launch.status = status, launch.data.callbackSite = CUPTI_API_EXIT;

@@ -5,8 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use kernscope_format::{Backend, Call, Edge, Memory, MemoryChange, NoticeKind, Step, Time};
 use kernscope_vendor::cupti::{
-    ApiCallback, CallbackId, Domain, GraphChange, Module, NodeKind, ResourceCallback, Site,
-    StateCallback,
+    ApiCallback, CallbackId, Domain, GraphChange, Module, ResourceCallback, Site, StateCallback,
 };
 
 use super::{FIX, GUARD, TRACER, Tracer};
@@ -107,8 +106,7 @@ unsafe fn graph_grows(tracer: &Tracer, id: CallbackId, resource: &ResourceCallba
             let edges = [edge(Step::CloneFrom, 0, original), edge(Step::CloneTo, 0, node)];
             return ranges::with_lane(|lane| edges.into_iter().for_each(|edge| lane.record(edge)));
         }
-        matches!(change.kind, NodeKind::KERNEL | NodeKind::MEMCPY | NodeKind::MEMSET)
-            .then_some(())?;
+
         let graph = cupti.graph_id(change.graph).ok()?;
         ranges::with_lane(|lane| lane.record(edge(Step::Capture, graph, node)))
     }

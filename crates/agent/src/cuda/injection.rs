@@ -96,11 +96,12 @@ fn start(recorder: &'static Recorder, earlier: Option<String>) -> Result<&'stati
         virtual_memory: Mutex::default(),
         control: Mutex::new(Control {
             subscriber,
-            is_on: false,
+
             is_wanted_by_run: recorder.has_run(),
             watchers: 0,
             devices_described: false,
         }),
+        is_on: AtomicBool::new(false),
         has_context: AtomicBool::new(false),
         migrations: Migrations::default(),
         is_forcing: AtomicBool::new(false),

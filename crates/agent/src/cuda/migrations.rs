@@ -1,6 +1,6 @@
 //! The records of managed memory's migrations.
 //!
-//! CUPTI takes 2 s to switch them off. So they stay on, and those from a pause are skipped.
+//! CUPTI can take 2 s to switch them off. So they stay on, and those from a pause are skipped.
 
 use std::ops::Range;
 use std::sync::{Mutex, OnceLock};

@@ -53,6 +53,7 @@ struct Tracer {
     virtual_memory: Mutex<VirtualMemory>,
     /// Held over our own flushes and switches. Callbacks never take it.
     control: Mutex<Control>,
+    is_on: AtomicBool,
     has_context: AtomicBool,
     migrations: Migrations,
     is_forcing: AtomicBool,
@@ -64,7 +65,6 @@ struct Tracer {
 
 struct Control {
     subscriber: Subscriber,
-    is_on: bool,
     /// Records are on while the run or any watcher wants them.
     is_wanted_by_run: bool,
     watchers: usize,
@@ -89,10 +89,9 @@ impl Tracer {
     }
 
     fn set_recording(&self, control: &mut Control, on: bool) -> Result<(), Error> {
-        if control.is_on == on {
+        if self.is_on.swap(on, Relaxed) == on {
             return Ok(());
         }
-        control.is_on = on;
         let has_run = self.recorder.has_run();
         for kind in WORK_KINDS.into_iter().chain(RUN_KINDS.into_iter().filter(|_| has_run)) {
             self.cupti.set_records(kind, on)?;

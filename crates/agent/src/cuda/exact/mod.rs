@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use kernscope_format::{ExactRequest, Nanos, NoticeKind, demangle, symbol_matches};
 use kernscope_vendor::Error;
 use kernscope_vendor::cuda::Context;
-use kernscope_vendor::cupti::{ApiCallback, with_fix};
+use kernscope_vendor::cupti::{ApiCallback, Kind, with_fix};
 use regex_lite::Regex;
 
 use super::Tracer;
@@ -40,6 +40,7 @@ pub struct Exact {
     profilers: RwLock<Profilers>,
     pub ledger: Mutex<Ledger>,
     is_over: AtomicBool,
+    is_serial: AtomicBool,
     watchdog: Once,
 }
 
@@ -74,6 +75,7 @@ impl Exact {
             profilers: RwLock::default(),
             ledger: Mutex::default(),
             is_over: AtomicBool::new(false),
+            is_serial: AtomicBool::new(false),
             watchdog: Once::new(),
         })
     }
@@ -183,10 +185,21 @@ impl Exact {
                 lock(&self.ledger).measured(correlation, values.next().unwrap_or_default());
             }
         }
+        let _ = self.trace_serially(tracer, false);
         // The rest of the program runs without the profiler, and leaves it to others.
         if self.is_over.load(Relaxed) {
             *profilers = Profilers::default();
         }
+    }
+
+    /// Concurrent records add eight instructions to every warp, which the counters would count.
+    fn trace_serially(&self, tracer: &Tracer, on: bool) -> Result<(), Error> {
+        if self.is_serial.swap(on, Relaxed) == on {
+            return Ok(());
+        }
+        let (concurrent, serial) = (Kind::CONCURRENT_KERNEL, Kind::KERNEL);
+        tracer.cupti.set_records(if on { concurrent } else { serial }, false)?;
+        tracer.cupti.set_records(if on { serial } else { concurrent }, tracer.is_on.load(Relaxed))
     }
 
     fn chooses(&self, tracer: &Tracer, symbol: &[u8]) -> bool {
@@ -232,6 +245,7 @@ impl Exact {
         lock(&self.ledger).open(symbol, call.correlation, call.context, context.device);
         let begun = context.synchronize().and_then(|()| {
             lock(&self.ledger).device_is_idle();
+            self.trace_serially(tracer, true)?;
             profilers.run(tracer, context, &self.request.metrics)
         });
         if let Err(error) = begun {
