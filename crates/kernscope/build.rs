@@ -7,19 +7,14 @@ use std::process::Command;
 
 fn main() {
     let mut hasher = DefaultHasher::new();
-    for (variable, library) in [
+    let (agent, small) = (kernscope_agent::MANIFEST_DIR, kernscope_preload::MANIFEST_DIR);
+    for (variable, crate_dir, name, panic, arguments) in [
         // It must catch its own panics, and outlive the `dlclose` of a loader that it turns down.
-        ("AGENT", build(kernscope_agent::MANIFEST_DIR, "kernscope_agent", "unwind", &[])),
-        (
-            "PRELOAD",
-            build(
-                kernscope_preload::MANIFEST_DIR,
-                "kernscope_preload",
-                "abort",
-                &["--features=hooks"],
-            ),
-        ),
+        ("AGENT", agent, "kernscope_agent", "unwind", &[][..]),
+        ("PRELOAD", small, "kernscope_preload", "abort", &["--features=hooks"]),
+        ("ROCM", small, "kernscope_preload", "abort", &["--features=rocm"]),
     ] {
+        let library = build(variable, crate_dir, name, panic, arguments);
         hasher.write(&std::fs::read(&library).expect("the library was built"));
         println!("cargo::rustc-env=KERNSCOPE_{variable}_LIBRARY={}", library.display());
     }
@@ -28,10 +23,10 @@ fn main() {
 }
 
 /// Always optimised: even under a debug build of ours, it runs inside someone's program.
-fn build(crate_dir: &str, name: &str, panic: &str, arguments: &[&str]) -> PathBuf {
+fn build(folder: &str, crate_dir: &str, name: &str, panic: &str, arguments: &[&str]) -> PathBuf {
     let variable = |name| env::var_os(name).expect("Cargo sets it for build scripts");
     let target = variable("TARGET");
-    let directory = Path::new(&variable("OUT_DIR")).join(name);
+    let directory = Path::new(&variable("OUT_DIR")).join(folder);
     let status = Command::new(variable("CARGO"))
         .args(["rustc", "--release", "--lib", "--crate-type=cdylib", "--manifest-path"])
         .arg(Path::new(crate_dir).join("Cargo.toml"))

@@ -1,6 +1,7 @@
 //! The library that records device work inside a profiled program.
 //!
-//! Vendors load it through their own hooks: `InitializeInjection` for CUDA, and a layer for OpenCL.
+//! Vendors load it through their own hooks: `InitializeInjection` for CUDA, a layer for OpenCL, and a
+//! tool for ROCm.
 //! Kokkos and NVTX load it as a tool, and give it [`ranges`].
 //! Each backend turns its vendor's events into rows of the one [`recorder`], whose threads store
 //! them, and which passes them to the program's own timers ([`watchers`]).
@@ -18,6 +19,7 @@ mod opencl;
 mod process;
 mod ranges;
 mod recorder;
+mod rocm;
 mod table;
 mod text;
 mod watchers;

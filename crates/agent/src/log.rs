@@ -141,12 +141,14 @@ impl Log {
     }
 
     pub fn memory(&mut self, mut memory: Memory) {
-        if !self.is_plausible(memory.time, memory.time) {
-            memory.time = Time::now();
-        }
+        memory.time = self.plausible_or_now(memory.time);
         if self.has_room(false) {
             self.batch.memory.push(memory);
         }
+    }
+
+    pub fn plausible_or_now(&mut self, time: Time) -> Time {
+        if self.is_plausible(time, time) { time } else { Time::now() }
     }
 
     #[inline]

@@ -6,11 +6,12 @@ use kernscope_format::{
     AGENT_TABLE_VERSION, AgentTable, Backend, KokkosSwitch, RangeClass, Sink, Time, WatchOutcome,
     WatchReply,
 };
+use kernscope_vendor::rocm::PciAddress;
 
 use crate::guard::Guard;
 use crate::ranges::{Stack, with_lane};
 use crate::recorder::{Flush, Recorder};
-use crate::{cuda, host, kokkos, opencl};
+use crate::{cuda, host, kokkos, opencl, rocm};
 
 static GUARD: Guard = Guard::new("the program's own calls");
 
@@ -71,6 +72,7 @@ unsafe extern "C" fn watch(
             match backend {
                 Backend::Cuda => cuda::watch(recorder, handle),
                 Backend::OpenCl => opencl::watch(handle),
+                Backend::Hip => rocm::watch(PciAddress(handle.addr() as u64)),
                 Backend::Host => refused("the host has no records"),
             }
         };
@@ -89,6 +91,7 @@ extern "C" fn drain(backend: Backend, context: u32) -> bool {
     let drained = GUARD.run(|| match backend {
         Backend::Cuda => cuda::drain(),
         Backend::OpenCl => opencl::drain(context),
+        Backend::Hip => rocm::drain(context),
         Backend::Host => true,
     });
     drained == Some(true)
@@ -101,6 +104,7 @@ extern "C" fn unwatch(backend: Backend, sink: Sink) {
         GUARD.run(|| match backend {
             Backend::Cuda => cuda::unwatch(),
             Backend::OpenCl => opencl::unwatch(),
+            Backend::Hip => rocm::unwatch(),
             Backend::Host => {}
         });
     }

@@ -40,7 +40,7 @@ pub fn bench_of(options: Option<&Options>) -> Result<Bench, Failure> {
     let target = match options.opencl_queue.is_null() {
         // SAFETY: the header asks for a queue.
         false => unsafe { Target::opencl(options.opencl_queue)? },
-        true => u32::try_from(options.cuda_device).map_or(Target::current(), Target::cuda),
+        true => u32::try_from(options.cuda_device).map_or(Target::current(), Target::gpu),
     };
     Ok(Bench {
         target,

@@ -50,6 +50,7 @@ pub fn show(arguments: &arguments::Devices) -> Result<()> {
 fn describe(page: &mut Page, Row { facts, status }: &Row) {
     let [api, unit, block] = match facts.api {
         Some(Api::Cuda) => ["CUDA", "SMs", "Block"],
+        Some(Api::Hip) => ["HIP", "compute units", "Block"],
         _ => ["OpenCL", "compute units", "Group"],
     };
     page.heading(&format!("{api} device {}:", facts.index), &facts.name);
@@ -99,7 +100,7 @@ fn describe(page: &mut Page, Row { facts, status }: &Row) {
             counted(facts.memory_bus_bits, "bits wide"),
             clock(facts.memory_clock_hz, ""),
             switch(facts.ecc, "ECC"),
-            sized(facts.l2_bytes, if api == "CUDA" { "L2" } else { "cache" }),
+            sized(facts.l2_bytes, if api == "OpenCL" { "cache" } else { "L2" }),
         ],
     );
     line("Counters", &[facts.counters.map(|support| support.to_string())]);

@@ -33,6 +33,9 @@ fn main() -> ExitCode {
         Action::Doctor(doctor) => doctor::run(&doctor),
         Action::KnownKernel(known) => doctor::run_known_kernel(&known).map(|()| ExitCode::SUCCESS),
         Action::CounterHelper => counters::serve_as_helper().map(|()| ExitCode::SUCCESS),
+        Action::LoadRocm { library } => {
+            launch::try_loading_rocm(&library).map(|()| ExitCode::SUCCESS)
+        }
         Action::Agent => launch::print_agent().map(|()| ExitCode::SUCCESS),
         Action::Demo(demo) => demo::profile(&demo),
         Action::DemoWorkload(workload) => demo::run(&workload).map(|()| ExitCode::SUCCESS),

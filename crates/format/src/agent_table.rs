@@ -10,7 +10,7 @@ use crate::time::Time;
 pub const AGENT_TABLE_SYMBOL: &CStr = c"kernscope_agent_table";
 
 /// Raised with every change to the table. Only `version` keeps its place across versions.
-pub const AGENT_TABLE_VERSION: u32 = 3;
+pub const AGENT_TABLE_VERSION: u32 = 4;
 
 /// Each function that returns a `bool` says whether it succeeded.
 #[repr(C)]
@@ -28,8 +28,8 @@ pub struct AgentTable {
         start: Time,
         end: Time,
     ) -> bool,
-    /// Starts to pass records to `sink`, with or without a run. `handle` is a CUDA context or an
-    /// OpenCL queue.
+    /// Starts to pass records to `sink`, with or without a run. `handle` is a CUDA context, an
+    /// OpenCL queue, or as a number, the PCI address of a HIP device.
     pub watch: unsafe extern "C" fn(
         backend: Backend,
         handle: *mut c_void,

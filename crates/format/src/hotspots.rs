@@ -14,7 +14,8 @@ use crate::columns::{fields, row};
 use crate::records::{DeviceId, Event, NameId, starts_at};
 use crate::time::Time;
 
-/// The variable in which a launcher asks for samples, with the nanoseconds between them.
+/// The variable in which a launcher asks for samples, with the nanoseconds between them, or 0 for
+/// the vendor's usual period.
 pub const HOTSPOTS_VARIABLE: &str = "KERNSCOPE_HOTSPOTS";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,6 +40,7 @@ impl Serialize for Hash {
 }
 
 /// The samples that found warps at one instruction, for one reason, in the second or so until `time`.
+/// Where the hardware tells them apart, it is one sample, at that time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Hit {
     pub time: Time,
@@ -50,16 +52,42 @@ pub struct Hit {
     pub offset: u64,
     pub reason: NameId,
     pub samples: u64,
+    /// Of a single sample: its kernel's launch, as the process counts them.
+    pub dispatch: u64,
+    pub place: Option<Place>,
+}
+
+/// Where in a GPU a wave ran. Each part is numbered within the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Place {
+    pub die: u8,
+    pub engine: u8,
+    pub array: u8,
+    pub unit: u8,
+    pub simd: u8,
+    pub wave: u8,
 }
 
 impl Hit {
     pub const DROPPED: &str = "dropped";
     /// In the driver's own kernels.
     pub const ELSEWHERE: &str = "elsewhere";
+    /// For a sample that has an address, from hardware that gives no reasons.
+    pub const NO_REASON: &str = "not_given";
 }
 
 fields!(Hash: |hash| hash.0, Hash;);
-row!(Hit { Delta time, Plain device, Plain code, Plain function, Delta offset, Plain reason, Plain samples });
+fields!(Option<Place>:
+    |place| place.map_or(0, |it| u64::from_le_bytes([1, it.die, it.engine, it.array, it.unit, it.simd, it.wave, 0])),
+    |bits| {
+        let [is_there, die, engine, array, unit, simd, wave, _] = u64::to_le_bytes(bits);
+        (is_there != 0).then_some(Place { die, engine, array, unit, simd, wave })
+    };
+);
+row!(Hit {
+    Delta time, Plain device, Plain code, Plain function, Delta offset, Plain reason, Plain samples,
+    Delta dispatch, Plain place,
+});
 
 impl Event for Hit {
     starts_at!(time);

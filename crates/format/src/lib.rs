@@ -31,7 +31,7 @@ pub use agent_table::{
 pub use catalog::{Catalog, Definitions};
 pub use counters::{Counter, ExactRequest, Metric, Sample};
 pub use file_name::{claim_summary, is_run_file};
-pub use hotspots::{Attachment, HOTSPOTS_VARIABLE, Hash, Hit};
+pub use hotspots::{Attachment, HOTSPOTS_VARIABLE, Hash, Hit, Place};
 pub use identity::Identity;
 pub use merge::Merge;
 pub use notes::{

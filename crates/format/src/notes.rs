@@ -51,6 +51,7 @@ pub enum Backend {
     Cuda,
     OpenCl,
     Host,
+    Hip,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,24 +1,44 @@
 //! The harness's own kernels: one empties the cache, and one spins.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::ffi::{CStr, CString};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use kernscope_analysis::bench::DeviceFacts;
-use kernscope_vendor::{cuda, opencl};
+use kernscope_vendor::{cuda, hip, opencl};
 
 use crate::target::Place;
+use crate::watch::lock;
 use crate::{Api, Error};
 
 const THREADS_PER_BLOCK: usize = 256;
 const WORDS_PER_THREAD: usize = 2;
 /// OpenCL GPUs may report their first-level cache, so they get more than any has of the last.
 const LEAST_OPENCL_GPU_BYTES: u64 = 256 << 20;
+/// HIP does not report the cache behind L2, of up to half this size.
+const LEAST_HIP_BYTES: u64 = 512 << 20;
 const UNKNOWN_CACHE_BYTES: u64 = 32 << 20;
 
 const OPENCL_SOURCE: &CStr = c"kernel void kernscope_empty_cache(global ulong2* scratch) {
     ulong2 pair = scratch[get_global_id(0)];
     if ((pair.x ^ pair.y) == 0x6b65726e73636f70) scratch[0] = pair;
 }";
+
+const HIP_SOURCE: &str = "extern \"C\" __attribute__((global)) void kernscope_empty_cache(long* scratch) {
+    long* pair = scratch + 2 * (__builtin_amdgcn_workgroup_id_x() * 256L + __builtin_amdgcn_workitem_id_x());
+    if ((pair[0] ^ pair[1]) == 0x6b65726e73636f70) scratch[0] = pair[1];
+}";
+
+/// Compiling it takes long, so each device's is kept.
+fn hip_kernel(device: hip::Device) -> Result<hip::Function, Error> {
+    static KERNELS: Mutex<BTreeMap<u32, hip::Function>> = Mutex::new(BTreeMap::new());
+    Ok(match lock(&KERNELS).entry(device.ordinal) {
+        Entry::Occupied(known) => *known.get(),
+        Entry::Vacant(place) => {
+            *place.insert(device.build(HIP_SOURCE, [c"kernscope_empty_cache"])?[0])
+        }
+    })
+}
 
 fn cuda_kernels() -> Result<[cuda::Function; 2], Error> {
     static KERNELS: OnceLock<[cuda::Function; 2]> = OnceLock::new();
@@ -40,6 +60,7 @@ pub fn spin(context: cuda::Context, cycles: u64) -> Result<(), Error> {
 /// Reads a buffer of twice the cache's size.
 pub enum Evictor {
     Cuda(cuda::Context, cuda::Buffer),
+    Hip(hip::Function, hip::Buffer),
     OpenCl {
         queue: Arc<opencl::Queue>,
         kernel: opencl::Object,
@@ -68,6 +89,10 @@ impl Evictor {
                 *context,
                 cuda::Buffer::allocate(*context, words_in(bytes)).map_err(no_room)?,
             )),
+            Place::Hip(device) => {
+                let scratch = hip::Buffer::allocate(*device, words_in(bytes.max(LEAST_HIP_BYTES)));
+                Some(Self::Hip(hip_kernel(*device)?, scratch.map_err(no_room)?))
+            }
             Place::OpenCl(queue) => {
                 let least = if queue.device.is_gpu() { LEAST_OPENCL_GPU_BYTES } else { 0 };
                 let most =
@@ -95,6 +120,10 @@ impl Evictor {
                         &[scratch.address],
                     )
                 }
+                Self::Hip(evict, scratch) => {
+                    let blocks = scratch.words / WORDS_PER_THREAD / THREADS_PER_BLOCK;
+                    evict.launch(blocks as u32, THREADS_PER_BLOCK as u32, &[scratch.address])
+                }
                 Self::OpenCl { queue, kernel, scratch, words } => {
                     queue.launch(kernel, words / WORDS_PER_THREAD, &[scratch.argument()])
                 }
@@ -117,6 +146,7 @@ impl MemoryReader {
     pub fn new(api: Api, index: u32) -> Result<Self, Error> {
         let place = match api {
             Api::Cuda => Place::Cuda(cuda::Context::primary(index)?),
+            Api::Hip => Place::Hip(hip::Device::at(index)?),
             Api::OpenCl => {
                 Place::OpenCl(Arc::new(opencl::Queue::new(opencl::Device::at(index as usize)?)?))
             }
@@ -136,6 +166,7 @@ impl MemoryReader {
     pub fn bytes(&self) -> usize {
         8 * match &self.1 {
             Evictor::Cuda(_, scratch) => scratch.words,
+            Evictor::Hip(_, scratch) => scratch.words,
             Evictor::OpenCl { words, .. } => *words,
         }
     }

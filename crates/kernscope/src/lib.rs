@@ -30,6 +30,7 @@ mod aids;
 mod bench;
 mod device;
 mod error;
+mod event;
 mod libraries;
 mod range;
 mod suite;

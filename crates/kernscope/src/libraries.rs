@@ -14,14 +14,16 @@ use crate::Error;
 
 const AGENT: &[u8] = include_bytes!(env!("KERNSCOPE_AGENT_LIBRARY"));
 const PRELOAD: &[u8] = include_bytes!(env!("KERNSCOPE_PRELOAD_LIBRARY"));
+const ROCM_TOOL: &[u8] = include_bytes!(env!("KERNSCOPE_ROCM_LIBRARY"));
 
 /// The variable in which a launcher names the agent that it injects.
 pub const AGENT_VARIABLE: &str = "KERNSCOPE_AGENT";
 
-/// Where the agent and the preload library are on disk.
+/// Where the agent, and the small libraries that lead to it, are on disk.
 pub struct Libraries {
     pub agent: PathBuf,
     pub preload: PathBuf,
+    pub rocm_tool: PathBuf,
 }
 
 impl Libraries {
@@ -74,6 +76,7 @@ impl Libraries {
         Ok(Self {
             agent: place(&folder, "libkernscope_agent.so", AGENT)?,
             preload: place(&folder, "libkernscope_preload.so", PRELOAD)?,
+            rocm_tool: place(&folder, "libkernscope_rocm.so", ROCM_TOOL)?,
         })
     }
 }

@@ -37,6 +37,10 @@ impl<R: Receiver> Watch<R> {
     pub fn open(place: &Place) -> Result<Opened<R>, Error> {
         let (backend, handle) = match place {
             Place::Cuda(context) => (Backend::Cuda, context.handle()),
+            Place::Hip(device) => {
+                let address = device.address().map_or(usize::MAX, |address| address.0 as usize);
+                (Backend::Hip, std::ptr::without_provenance_mut(address))
+            }
             Place::OpenCl(queue) => (Backend::OpenCl, queue.handle),
             Place::Host => return Err(Error::BadOption("the host has only host-duration".into())),
         };
@@ -84,9 +88,4 @@ impl<R: Receiver> Drop for Watch<R> {
 /// Our locks guard nothing that a panic could leave half done.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// What to tell a user whose times come from events.
-pub fn events_notice(why: &str) -> String {
-    format!("Timed with CUDA events, which add 3 µs or more and take in idle time. {why}")
 }

@@ -12,17 +12,8 @@ use core::sync::atomic::{AtomicBool, AtomicPtr};
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("kernscope runs on x86-64 Linux only");
 
-#[link(name = "c")]
-#[link(name = "dl")]
 unsafe extern "C" {
     static environ: *const *const c_char;
-}
-
-#[cfg(panic = "abort")]
-#[panic_handler]
-fn panic(_: &core::panic::PanicInfo) -> ! {
-    // SAFETY: abort has no requirements.
-    unsafe { libc::abort() }
 }
 
 /// A call's integer argument registers, as the trampoline saved them.

@@ -77,7 +77,7 @@ impl Subject {
 pub fn target(device: Option<u32>, queue: Option<usize>) -> PyResult<Target> {
     match (device, queue) {
         (None, None) => Ok(Target::current()),
-        (Some(ordinal), None) => Ok(Target::cuda(ordinal)),
+        (Some(ordinal), None) => Ok(Target::gpu(ordinal)),
         (None, Some(queue)) => {
             // SAFETY: the address comes from a pyopencl queue.
             unsafe { Target::opencl(with_exposed_provenance_mut(queue)) }.map_err(raised)

@@ -41,6 +41,7 @@ pub fn run_suite(
         let interruption = RefCell::new(None);
         let mut suite = match api {
             Some(Api::Cuda) => Suite::cuda(),
+            Some(Api::Hip) => Suite::hip(),
             Some(Api::OpenCl) => Suite::opencl(),
             None => Suite::host(),
         };

@@ -16,6 +16,7 @@ use crate::process::{lock, try_lock};
 
 /// Samples are summed for so long before they are stored.
 const PERIOD: Nanos = Nanos::from_millis(1000);
+const USUAL_PERIOD_NS: u64 = 32_000;
 const CYCLES_PER_NANOSECOND: u64 = 2;
 /// The collector may be in CUPTI, waiting for a lock that a callback's thread holds.
 const CALLBACK_PATIENCE: Duration = Duration::from_secs(2);
@@ -36,7 +37,8 @@ struct Samplers {
 
 impl Hotspots {
     pub fn requested() -> Option<Self> {
-        let nanos: u64 = std::env::var(HOTSPOTS_VARIABLE).ok()?.parse().ok()?;
+        let asked: u64 = std::env::var(HOTSPOTS_VARIABLE).ok()?.parse().ok()?;
+        let nanos = if asked == 0 { USUAL_PERIOD_NS } else { asked };
         let exponent =
             nanos.checked_mul(CYCLES_PER_NANOSECOND)?.checked_next_power_of_two()?.ilog2();
         Some(Self { exponent, samplers: Mutex::default(), modules: Mutex::default() })

@@ -23,8 +23,9 @@ impl Stack {
     pub const KOKKOS_KERNELS: Self = Self(2);
     pub const KOKKOS_FENCES: Self = Self(3);
     pub const KOKKOS_COPIES: Self = Self(4);
+    pub const ROCTX: Self = Self(5);
     /// The default domain's. Those of other domains follow.
-    pub const NVTX: Self = Self(5);
+    pub const NVTX: Self = Self(6);
 }
 
 #[derive(Default)]

@@ -10,6 +10,7 @@ words! {
     Api {
         Cuda = "cuda",
         OpenCl = "opencl",
+        Hip = "hip",
     }
 }
 
@@ -18,6 +19,7 @@ impl Api {
         match self {
             Self::Cuda => "CUDA",
             Self::OpenCl => "OpenCL",
+            Self::Hip => "HIP",
         }
     }
 }

@@ -10,6 +10,7 @@ use object::read::elf::ElfFile64;
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionKind, SymbolKind};
 use serde::Serialize;
 
+use super::dwarf::Standard;
 use crate::names::{plain_name, text};
 
 /// NVIDIA's additions to the line program. The first takes the number of the caller's row in the
@@ -17,9 +18,9 @@ use crate::names::{plain_name, text};
 const INLINED_CALL: gimli::DwLne = gimli::DwLne(0x90);
 const SET_FUNCTION_NAME: gimli::DwLne = gimli::DwLne(0x91);
 /// A deeper chain of inlined calls is cut.
-const MOST_FRAMES: usize = 256;
+pub const MOST_FRAMES: usize = 256;
 
-type Elf<'a> = ElfFile64<'a, object::LittleEndian>;
+pub type Elf<'a> = ElfFile64<'a, object::LittleEndian>;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct SourceFile {
@@ -47,8 +48,9 @@ pub struct Function {
     /// In the symbol table.
     pub index: usize,
     /// Every function's code starts at 0, so each section is given addresses of its own.
-    address: u64,
-    bytes: u64,
+    pub address: u64,
+    pub bytes: u64,
+    pub is_amd: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -67,17 +69,26 @@ pub struct Code {
     /// Each address at which the row changes, in order.
     starts: Vec<(u64, Option<usize>)>,
     strings: Vec<u8>,
+    /// Instead of all the above but the functions.
+    standard: Option<Standard>,
 }
 
 impl Code {
     /// A line table that is damaged is read as far as it is sound.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let (elf, mut code) = (Elf::parse(bytes).ok()?, Self::default());
-        for symbol in elf.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text) {
+        let is_amd = elf.elf_header().e_machine.get(elf.endian()) == object::elf::EM_AMDGPU;
+        // A stripped one has only the loader's symbols.
+        let symbols = elf.dynamic_symbols().filter(|_| is_amd).chain(elf.symbols());
+        for symbol in symbols.filter(|symbol| symbol.kind() == SymbolKind::Text) {
             if let (Ok(name), Some(address)) = (symbol.name_bytes(), address_of(&elf, &symbol)) {
-                let function = Function { index: symbol.index().0, address, bytes: symbol.size() };
+                let function =
+                    Function { index: symbol.index().0, address, bytes: symbol.size(), is_amd };
                 code.functions.insert(name.into(), function);
             }
+        }
+        if is_amd {
+            return Some(Self { standard: Standard::read(&elf), ..code });
         }
         let strings = elf.section_by_name(".debug_str").and_then(|section| section.data().ok());
         code.strings = strings.unwrap_or_default().into();
@@ -96,6 +107,9 @@ impl Code {
     /// The instruction's own line first, then those of the calls that it was inlined at.
     pub fn frames(&self, function: Function, offset: u64) -> Vec<Frame> {
         let address = function.address.saturating_add(offset);
+        if let Some(standard) = self.standard.as_ref().filter(|_| offset < function.bytes) {
+            return standard.frames(address);
+        }
         let after = self.starts.partition_point(|&(start, _)| start <= address);
         let own = after
             .checked_sub(1)

@@ -71,7 +71,7 @@ impl<'run> Sources<'run> {
 /// own header, since nobody can edit `atomicAdd`.
 pub fn main_frame(frames: &[Frame]) -> usize {
     static TOOLCHAIN: LazyLock<Regex> = LazyLock::new(|| {
-        let folders = r"^/usr/(lib/gcc|include)/|/(cuda(-[0-9.]+)?|nvidia/[^/]+|targets/[^/]+)/(bin/\.\./+)?include/|/triton/language/";
+        let folders = r"^/usr/(lib/gcc|include)/|/(cuda(-[0-9.]+)?|nvidia/[^/]+|targets/[^/]+)/(bin/\.\./+)?include/|/triton/language/|/include/hip/|/lib/clang/|hiprtc_runtime";
         Regex::new(folders).expect("it is valid")
     });
     frames.iter().position(|frame| !TOOLCHAIN.is_match(&frame.file.path)).unwrap_or(0)

@@ -1,7 +1,9 @@
 //! Where in their code kernels spend their time (see `docs/hotspots.md`).
 
 mod code;
+mod dwarf;
 mod lines;
+mod singles;
 mod stalls;
 mod summary;
 
@@ -12,6 +14,7 @@ pub use code::{Code, Frame, Function, SourceFile};
 use kernscope_format::{Attachment, Extra, Hash, Hit, Merge, Notice, NoticeKind, Run, Time};
 pub use lines::{Line, Location, Sources, main_frame};
 use serde::Serialize;
+pub use singles::{Single, singles};
 pub use stalls::{Stalls, explanation};
 pub use summary::{HotLine, HotLines, place};
 
@@ -112,7 +115,7 @@ impl Hotspots {
     pub fn notice(&self) -> Option<Notice> {
         let SampleCounts { kept, dropped, .. } = self.samples;
         let message = match dropped as f64 / (kept as f64 + dropped as f64) {
-            _ if kept == 0 => "No sample fell in a kernel. Hot lines need CUDA kernels that run for some milliseconds in all.".into(),
+            _ if kept == 0 => "No sample fell in a kernel. Hot lines need CUDA or HIP kernels that run for some milliseconds in all.".into(),
             share if share >= 0.01 => format!("The GPU dropped {} of its samples. Give a longer --period.", percent(share)),
             _ => return None,
         };
@@ -137,7 +140,7 @@ impl KernelSpots {
             (!has_code, "Its code is missing from the run, or damaged, so it has offsets alone."),
             (
                 has_code && self.lines.is_empty(),
-                "It has no line information. Compile it with -lineinfo.",
+                "It has no line information. Compile it with -lineinfo, or for HIP, -gline-tables-only.",
             ),
             (
                 self.lines.iter().take(1).any(|line| line.text.is_none()),
@@ -167,7 +170,7 @@ fn sums<'run>(run: &'run Run, selection: &Selection) -> Result<Sums<'run>, Selec
                 }
                 // A sum counts if any of its time is in the window.
                 let is_chosen = hit.time >= window.start
-                    && from < window.end
+                    && hit.place.map_or(from, |_| hit.time) < window.end
                     && selection
                         .device
                         .is_none_or(|only| devices.find(process, hit.device) == Some(only));

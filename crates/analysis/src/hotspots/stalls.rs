@@ -36,11 +36,13 @@ impl Stalls {
 
 pub fn explanation(reason: &str) -> Option<&'static str> {
     Some(match reason {
+        "alu_dependency" => "waiting for the result of earlier arithmetic",
         "barrier" => "waiting at a barrier for the block's other warps",
         "branch_resolving" => "waiting to learn where a branch goes",
         "dispatch_stall" => "held back at dispatch, often by a conflict over registers",
         "drain" => "at its exit, waiting for its stores to finish",
         "imc_miss" => "waiting for a constant that was not in the cache",
+        "internal_instruction" => "at an instruction that needs no unit, such as a no-op",
         "lg_throttle" => "the queue of global and local memory accesses is full",
         "long_scoreboard" => "waiting for a result from global or local memory, asked for earlier",
         "math_pipe_throttle" => "the arithmetic unit that it needs is busy",
@@ -50,12 +52,16 @@ pub fn explanation(reason: &str) -> Option<&'static str> {
         }
         "misc" => "another cause in the hardware",
         "no_instructions" => "waiting for its next instruction to be fetched",
+        "not_given" => "this GPU samples by traps, which give no reason",
         "not_selected" => "ready, but another warp was chosen; not a problem",
+        "other_wait" => "waiting for another reason, such as a replayed access",
+        "pipe_stall" => "chosen to issue, but the unit that it needs is busy",
         "selected" => "issuing an instruction; not a stall",
         "short_scoreboard" => "waiting for a result from shared memory or a special function",
         "sleeping" => "asleep or yielding",
         "tex_throttle" => "the queue of texture accesses is full",
         "wait" => "waiting the few fixed cycles of an earlier instruction, as in a dependent chain",
+        "waitcnt" => "waiting for its earlier memory accesses to finish",
         "warpgroup_arrive" => "waiting for its warp group's tensor operations",
         _ => return None,
     })

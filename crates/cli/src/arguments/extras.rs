@@ -26,7 +26,8 @@ pub struct Counters {
     /// Sample where in their code kernels wait, and why, for `kernscope source`
     #[arg(long)]
     pub hotspots: bool,
-    /// The time between samples, up to 10ms [default: 500us for --counters, 32us for --hotspots]
+    /// The time between samples, up to 10ms [default: 500us for --counters, for --hotspots
+    /// 32us on NVIDIA and 1ms on AMD]
     #[arg(long, value_name = "TIME", value_parser = period)]
     period: Option<Nanos>,
     /// Exact mode passes over the first N matching launches of each process
@@ -51,7 +52,7 @@ enum CounterMode {
 pub enum Wanted {
     Sampled { period: Nanos },
     Exact,
-    Hotspots { period: Nanos },
+    Hotspots { period: Option<Nanos> },
 }
 
 impl Counters {
@@ -77,7 +78,9 @@ impl Counters {
             // Decoding a sample of the counters takes about 100 µs of one core.
             (Some(CounterMode::Sampled), _) => Some(Wanted::Sampled { period: period(500, 200)? }),
             (Some(CounterMode::Exact), _) => Some(Wanted::Exact),
-            (None, true) => Some(Wanted::Hotspots { period: period(32, 4)? }),
+            (None, true) => {
+                Some(Wanted::Hotspots { period: self.period.map(|_| period(0, 4)).transpose()? })
+            }
             (None, false) => None,
         };
         let is_exact = matches!(wanted, Some(Wanted::Exact));

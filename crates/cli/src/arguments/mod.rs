@@ -53,6 +53,8 @@ pub enum Action {
     #[command(hide = true)]
     CounterHelper,
     #[command(hide = true)]
+    LoadRocm { library: PathBuf },
+    #[command(hide = true)]
     Witness,
 }
 
@@ -281,6 +283,7 @@ pub struct Workload {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum DemoBackend {
     Cuda,
+    Hip,
     Opencl,
     Cpu,
 }

@@ -6,23 +6,21 @@ use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::Path;
-use std::sync::Arc;
 use std::thread::{self, Scope};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use kernscope_format::Nanos;
 use kernscope_vendor::cuda::Driver;
-use kernscope_vendor::cupti::metrics::{Chip, Collector};
 use kernscope_vendor::cupti::standard::Standard;
-use kernscope_vendor::cupti::{Cupti, Status};
 use nix::sys::signal::SigSet;
 use nix::sys::signal::Signal::*;
 use serde::{Deserialize, Serialize};
 
 use super::link::{Heard, Link};
-use super::sampler::{Gpu, explained};
-use super::{metrics, station};
+use super::nvidia::explained;
+use super::sampler::Gpu;
+use super::{amd, metrics, nvidia, station};
 
 /// A station may be closing just as we come.
 const MOST_JOIN_ATTEMPTS: usize = 100;
@@ -51,16 +49,17 @@ pub fn serve() -> Result<()> {
     close_inherited_files();
     let mut launcher = Link::from(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?));
     let Heard::Message(Request { program, task }) = launcher.listen(None) else { return Ok(()) };
-    match (gpus(program.as_ref()), task) {
-        (Err(error), _) => launcher.reply::<()>(&Err(error)),
-        (Ok(gpus), Task::Check) => {
-            launcher.reply(&gpus.iter().try_for_each(|gpu| check(gpu).map(drop)))
-        }
-        (Ok(gpus), Task::Plan { metrics }) => launcher.reply(&plan(&gpus, metrics)),
-        (Ok(gpus), Task::Sample { period }) => thread::scope(|scope| {
-            sample(scope, &gpus, period, &mut launcher);
-            launcher.hang_up();
-        }),
+    let program = Path::new(&program);
+    match task {
+        Task::Check => launcher.reply(&check(program)),
+        Task::Plan { metrics } => launcher.reply(&plan(program, metrics)),
+        Task::Sample { period } => match Gpu::all(program) {
+            Err(error) => launcher.reply::<()>(&Err(error)),
+            Ok(gpus) => thread::scope(|scope| {
+                sample(scope, &gpus, period, &mut launcher);
+                launcher.hang_up();
+            }),
+        },
     }
     Ok(())
 }
@@ -74,28 +73,16 @@ fn close_inherited_files() {
     }
 }
 
-fn gpus(program: &Path) -> Result<Vec<Gpu>> {
-    let driver = Driver::started().context("that takes an NVIDIA GPU and its driver")?;
-    let cupti = Cupti::with_counters(driver.version.major(), Some(program)).map_err(explained)?;
-    (0..driver.device_count()?).map(|ordinal| Gpu::new(driver, cupti, ordinal)).collect()
+/// It is enough that one vendor can sample program counters.
+fn check(program: &Path) -> Result<()> {
+    let of_nvidia = nvidia::free_chips(program).map(drop);
+    of_nvidia.or_else(|error| amd::check_pc_sampling().unwrap_or(Err(error)))
 }
 
-/// Only PM sampling can ask for the hardware without making a context.
-fn check(gpu: &Gpu) -> Result<Arc<Chip>> {
-    let refusals = [Status::ERROR_INSUFFICIENT_PRIVILEGES, Status::ERROR_HARDWARE_BUSY];
-    match Chip::of_device(gpu.cupti, gpu.ordinal, Collector::PM_SAMPLING) {
-        Err(error) if error.code().is_some_and(|code| refusals.contains(&Status(code))) => {
-            Err(error)
-        }
-        _ => Chip::of_device(gpu.cupti, gpu.ordinal, Collector::RANGE_PROFILER),
-    }
-    .map_err(|error| gpu.refusal(explained(error)))
-}
-
-fn plan(gpus: &[Gpu], mut names: Vec<String>) -> Result<(Vec<String>, usize)> {
+fn plan(program: &Path, mut names: Vec<String>) -> Result<(Vec<String>, usize)> {
+    ensure!(Driver::started().is_ok(), "exact mode takes an NVIDIA GPU and its driver");
     let mut passes = 1;
-    for gpu in gpus {
-        let chip = check(gpu)?;
+    for chip in nvidia::free_chips(program)? {
         let plan = match names.is_empty() {
             true => Standard::plan(&chip).map_err(explained)?.1,
             false => metrics::plan(&chip, &names).inspect(|plan| names = plan.metrics.clone())?,

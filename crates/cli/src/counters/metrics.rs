@@ -10,7 +10,7 @@ use kernscope_vendor::cupti::Cupti;
 use kernscope_vendor::cupti::metrics::{Chip, Collector, Plan};
 use serde_json::json;
 
-use super::sampler::explained;
+use super::nvidia::explained;
 use crate::arguments::{self, PlainFormat};
 
 pub fn list(arguments: &arguments::Metrics) -> Result<()> {

@@ -4,9 +4,11 @@
 //! threads to take its signals, no vendor crash can end the program, and a device's sampler can
 //! outlive the rank that started it without holding that rank's exit back.
 
+mod amd;
 mod helper;
 mod link;
 pub mod metrics;
+mod nvidia;
 mod sampler;
 mod station;
 
@@ -21,6 +23,7 @@ use anyhow::{Context, Result};
 pub use helper::serve as serve_as_helper;
 use helper::{Request, Task};
 use kernscope_format::{ExactRequest, Extra, HOTSPOTS_VARIABLE, Nanos};
+use kernscope_vendor::rocm;
 use link::Link;
 
 use crate::arguments::{Choice, Counters, Wanted};
@@ -32,7 +35,10 @@ pub const REFUSAL: &str = "cannot use the GPU's profiling hardware, so the progr
 pub enum Counting {
     Sampled(Link),
     Exact(ExactRequest),
-    Hotspots { period: Nanos },
+    /// With no period, each vendor has its usual one.
+    Hotspots {
+        period: Option<Nanos>,
+    },
 }
 
 impl Counting {
@@ -51,6 +57,9 @@ impl Counting {
             .arg0("kernscope")
             .arg("counter-helper")
             .env_remove("CUDA_INJECTION64_PATH")
+            .env_remove("ROCP_TOOL_LIBRARIES")
+            .envs(rocm::locate(Some(program.as_ref())).map(|path| (rocm::LIBRARY_VARIABLE, path)))
+            .env(rocm::SAMPLING_VARIABLE, "1")
             .process_group(0)
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
@@ -85,7 +94,10 @@ impl Counting {
     pub fn direct(&mut self, program: &mut Command, directory: &Path) {
         match self {
             Self::Exact(request) => _ = program.env(ExactRequest::VARIABLE, request.to_json()),
-            Self::Hotspots { period } => _ = program.env(HOTSPOTS_VARIABLE, period.0.to_string()),
+            Self::Hotspots { period } => {
+                let nanos = period.unwrap_or_default().0.to_string();
+                program.env(HOTSPOTS_VARIABLE, nanos).env(rocm::SAMPLING_VARIABLE, "1");
+            }
             Self::Sampled(link) => {
                 let outcome = link.send(directory.as_os_str()).and_then(|()| link.answer());
                 outcome.unwrap_or_else(|error| {

@@ -48,7 +48,7 @@ struct Destination {
 struct Station<'a> {
     gpu: &'a Gpu,
     period: Nanos,
-    sampler: Option<Sampler>,
+    sampler: Option<Box<dyn Sampler>>,
     sampling: Option<Sampling>,
     failures: u32,
     clients: Vec<Client>,
@@ -73,7 +73,7 @@ pub fn run(listener: UnixListener, gpu: &Gpu, period: Nanos) {
         let leaving = station.leaving();
         if station.clients.is_empty() {
             // The counters and the name are free before the last launcher goes on.
-            station.sampler.iter_mut().for_each(Sampler::stop);
+            station.sampler.iter_mut().for_each(|sampler| sampler.stop());
             while station.read() > 0 {}
             station.sampler = None;
             station.write(true);
@@ -88,8 +88,8 @@ pub fn run(listener: UnixListener, gpu: &Gpu, period: Nanos) {
 impl Station<'_> {
     fn start(&mut self) -> Result<()> {
         if self.sampler.is_none() {
-            let sampler = self.sampler.insert(Sampler::start(self.gpu, self.period)?);
-            self.sampling = Some(sampler.sampling.clone());
+            let sampler = self.sampler.insert(self.gpu.sampler(self.period)?);
+            self.sampling = Some(sampler.sampling());
         }
         Ok(())
     }
@@ -143,7 +143,7 @@ impl Station<'_> {
 
     /// Says how many samples there were.
     fn read(&mut self) -> usize {
-        let samples = match self.sampler.as_mut().map(Sampler::take).transpose() {
+        let samples = match self.sampler.as_mut().map(|sampler| sampler.take()).transpose() {
             Ok(samples) => samples.unwrap_or_default(),
             Err(error) => {
                 self.fail(&error);
@@ -151,13 +151,13 @@ impl Station<'_> {
             }
         };
         // A new one starts on the next tick. The gap shows in the report.
-        self.sampler.take_if(|sampler| sampler.has_overflowed);
+        self.sampler.take_if(|sampler| sampler.has_overflowed());
         self.destinations.values_mut().for_each(|it| it.batch.samples.extend(&samples));
         samples.len()
     }
 
     fn leaving(&mut self) -> Vec<Client> {
-        let until = self.sampler.as_ref().map_or(Time::MAX, |sampler| sampler.until);
+        let until = self.sampler.as_ref().map_or(Time::MAX, |sampler| sampler.until());
         let is_served = |ended| until >= ended || Time::now() - ended > CATCH_UP_LIMIT;
         self.clients.extract_if(.., |client| client.ended.is_some_and(is_served)).collect()
     }

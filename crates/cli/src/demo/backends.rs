@@ -5,7 +5,7 @@ use std::thread;
 
 use anyhow::{Result, ensure};
 use kernscope::Agent;
-use kernscope_vendor::{cuda, opencl};
+use kernscope_vendor::{cuda, hip, opencl};
 
 use crate::arguments::{DemoBackend, Workload};
 
@@ -26,8 +26,10 @@ pub fn count(workload: &Workload, values: &[u64]) -> Counted {
 
     match backend {
         Some(DemoBackend::Cuda) => on_cuda(device, values, threshold),
+        Some(DemoBackend::Hip) => on_hip(device, values, threshold),
         Some(DemoBackend::Opencl) => on_opencl(device, values, threshold),
         None if cuda::Driver::started().is_ok() => on_cuda(device, values, threshold),
+        None if hip::Device::at(0).is_ok() => on_hip(device, values, threshold),
         None if opencl::Device::at(0).is_ok() => on_opencl(device, values, threshold),
         Some(DemoBackend::Cpu) | None => on_threads(device, values, threshold),
     }
@@ -44,7 +46,7 @@ fn on_cuda(ordinal: u32, values: &[u64], threshold: u64) -> Counted {
     )?;
     let (input, subtotals) =
         (cuda::Buffer::upload(context, values)?, cuda::Buffer::allocate(context, SUBTOTALS)?);
-    let blocks = |threads: usize| threads.div_ceil(THREADS_PER_BLOCK as usize) as u32;
+
     let arguments =
         [input.address, values.len() as u64, threshold, subtotals.address, SUBTOTALS as u64];
     for _ in 0..ROUNDS {
@@ -55,6 +57,27 @@ fn on_cuda(ordinal: u32, values: &[u64], threshold: u64) -> Counted {
         }
     }
     Ok((format!("{} through CUDA", device.name), subtotals.download()?.iter().sum()))
+}
+
+fn on_hip(ordinal: u32, values: &[u64], threshold: u64) -> Counted {
+    let device = hip::Device::at(ordinal)?;
+    let [clear, count] = device.build(include_str!("count.hip"), [c"clear", c"count_above"])?;
+    let (input, totals) =
+        (hip::Buffer::upload(device, values)?, hip::Buffer::allocate(device, SUBTOTALS)?);
+    let arguments =
+        [input.address, values.len() as u64, threshold, totals.address, SUBTOTALS as u64];
+    for _ in 0..ROUNDS {
+        // SAFETY: these are the arguments that count.hip declares.
+        unsafe {
+            clear.launch(blocks(SUBTOTALS), THREADS_PER_BLOCK, &arguments[3..])?;
+            count.launch(blocks(values.len()), THREADS_PER_BLOCK, &arguments)?;
+        }
+    }
+    Ok((format!("{} through HIP", device.name()?), totals.download()?.iter().sum()))
+}
+
+fn blocks(threads: usize) -> u32 {
+    threads.div_ceil(THREADS_PER_BLOCK as usize) as u32
 }
 
 fn on_opencl(index: u32, values: &[u64], threshold: u64) -> Counted {

@@ -44,8 +44,14 @@ pub fn profile(demo: &Demo) -> Result<ExitCode> {
     }
     let directory = directory.context("there is no run to show")?;
     if demo.hotspots {
-        let source = SourceFile { path: "kernscope-demo/count.cu".into(), bytes: 0 };
-        source.attachment().store(&directory, include_bytes!("count.cu"))?;
+        for (path, text) in [
+            ("kernscope-demo/count.cu", include_str!("count.cu")),
+            ("/kernscope-demo/count.hip", include_str!("count.hip")),
+        ] {
+            SourceFile { path: path.into(), bytes: 0 }
+                .attachment()
+                .store(&directory, text.as_bytes())?;
+        }
     }
     println!();
     let stored_in = is_kept.then_some(directory.as_path());

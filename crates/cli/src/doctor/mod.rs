@@ -78,6 +78,13 @@ fn no_driver(api: Api, error: &kernscope::Error) -> Check {
             "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES. A container needs `--gpus all`",
         ),
         (Api::Cuda, false) => (Outcome::Skipped, "If there is an NVIDIA GPU, install its driver"),
+        (Api::Hip, _) if Path::new("/dev/kfd").exists() => (
+            Outcome::Skipped,
+            "For HIP, install ROCm 7, join the render group, and check HIP_VISIBLE_DEVICES",
+        ),
+        (Api::Hip, _) => {
+            (Outcome::Skipped, "If there is an AMD GPU, install its driver and ROCm 7")
+        }
         (Api::OpenCl, true) => (
             Outcome::Skipped,
             "For OpenCL, install a loader (ocl-icd-libopencl1) and put `libnvidia-opencl.so.1` in \
@@ -96,9 +103,13 @@ fn examine(api: Api, facts: &DeviceFacts, is_nvidia: bool) -> Vec<Check> {
     let not_cuda = unless(api == Api::Cuda, "It needs CUDA.");
     let tries: [(_, _, checks::Attempt); 4] = [
         ("tracing", None, checks::tracing),
-        ("counters", unless(is_nvidia, "They need an NVIDIA GPU."), checks::sampled),
+        (
+            "counters",
+            unless(is_nvidia || api == Api::Hip, "They need an NVIDIA GPU, or HIP."),
+            checks::sampled,
+        ),
         ("exact counters", not_cuda, checks::exact),
-        ("PC sampling", not_cuda, checks::pc_sampling),
+        ("PC sampling", unless(api != Api::OpenCl, "It needs CUDA or HIP."), checks::pc_sampling),
     ];
     let check = |(name, obstacle, attempt): (_, Option<&str>, checks::Attempt)| {
         let (outcome, detail) = match obstacle.ok_or_else(|| attempt(api, facts)) {

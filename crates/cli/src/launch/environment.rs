@@ -32,6 +32,14 @@ pub fn inject(program: &mut Command, libraries: &Libraries, directory: &Path, ra
     if theirs("NVTX_INJECTION64_PATH").is_empty() {
         program.env("NVTX_INJECTION64_PATH", agent);
     }
+    if let Some(sdk) = super::rocm::usable_sdk(program.get_program()) {
+        let mut tools = joined([libraries.rocm_tool.as_os_str(), &theirs("ROCP_TOOL_LIBRARIES")]);
+        // The SDK skips a list's last entry.
+        tools.push(":");
+        program
+            .env("ROCP_TOOL_LIBRARIES", tools)
+            .env(kernscope_vendor::rocm::LIBRARY_VARIABLE, sdk);
+    }
     inject_into_kokkos(program, libraries, &ranges.kokkos);
     if ranges.torch_ops {
         inject_into_python(program, libraries);
@@ -82,7 +90,8 @@ fn inject_into_python(program: &mut Command, libraries: &Libraries) {
 /// A list's entries, less those of a launcher that we run under.
 fn users_entries(variable: &str, libraries: &Libraries) -> OsString {
     let list = env::var_os(variable).unwrap_or_default();
-    let ours = [libraries.agent.file_name(), libraries.preload.file_name()];
+    let ours =
+        [&libraries.agent, &libraries.preload, &libraries.rocm_tool].map(|it| it.file_name());
     let entries = list.as_bytes().split(|&byte| byte == b':').map(OsStr::from_bytes);
     joined(entries.filter(|entry| !ours.contains(&Path::new(entry).file_name())))
 }

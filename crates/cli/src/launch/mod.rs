@@ -2,6 +2,7 @@
 
 mod directory;
 mod environment;
+mod rocm;
 mod signals;
 mod witness;
 
@@ -25,6 +26,7 @@ use crate::arguments::{self, Destination, Ranges};
 use crate::counters::Counting;
 use crate::{complain, render};
 use directory::{RunDirectory, has_rank_at_work};
+pub use rocm::try_loading as try_loading_rocm;
 use signals::Relay;
 
 /// How long to wait for processes that outlive the program.

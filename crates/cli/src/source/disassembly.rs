@@ -1,7 +1,7 @@
-//! Instructions as text, from NVIDIA's `nvdisasm`, kept in the run once they are made.
+//! Instructions as text, from `nvdisasm` or `llvm-objdump`, kept in the run once they are made.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, anyhow};
@@ -14,12 +14,11 @@ pub type Instructions = BTreeMap<u64, String>;
 
 pub struct Disassembler<'a> {
     directory: &'a Path,
-    programs: Vec<PathBuf>,
 }
 
 impl<'a> Disassembler<'a> {
     pub fn new(directory: &'a Path) -> Self {
-        Self { directory, programs: installed::disassemblers() }
+        Self { directory }
     }
 
     pub fn instructions(&self, code: Hash, function: Function) -> Result<Instructions> {
@@ -30,9 +29,17 @@ impl<'a> Disassembler<'a> {
         {
             return Ok(found);
         }
-        let mut failure = anyhow!("no nvdisasm was found");
+        let (name, programs, fix) = match function.is_amd {
+            false => (
+                "nvdisasm",
+                installed::disassemblers(),
+                "`pip install nvidia-cuda-nvdisasm` brings the latest",
+            ),
+            true => ("llvm-objdump", installed::llvm_disassemblers(), "ROCm and LLVM have one"),
+        };
+        let mut failure = anyhow!("no {name} was found");
         // An older one does not know a newer GPU, so each is tried.
-        for program in &self.programs {
+        for program in &programs {
             match run(
                 program,
                 &std::path::absolute(self.directory.join(Attachment::Code(code).name()))?,
@@ -46,17 +53,24 @@ impl<'a> Disassembler<'a> {
                 Err(error) => failure = error,
             }
         }
-        Err(anyhow!(
-            "No instructions are shown: {failure}. `pip install nvidia-cuda-nvdisasm` brings the latest."
-        ))
+        Err(anyhow!("No instructions are shown: {failure}. {fix}."))
     }
 }
 
 fn run(program: &Path, code: &Path, function: Function) -> Result<Instructions> {
     let mut command = Command::new(program);
-    command.args(["--print-code", "--cuda-function-index", &function.index.to_string()]).arg(code);
-    let output = command.stdin(Stdio::null()).output()?;
-    let found = parse(&String::from_utf8_lossy(&output.stdout));
+    let Function { index, address, bytes, is_amd } = function;
+    let range = [
+        format!("--start-address={address}"),
+        format!("--stop-address={}", address.saturating_add(bytes)),
+    ];
+    match is_amd {
+        true => command.arg("--disassemble").args(range),
+        false => command.args(["--print-code", "--cuda-function-index", &index.to_string()]),
+    };
+    let output = command.arg(code).stdin(Stdio::null()).output()?;
+    let listing = String::from_utf8_lossy(&output.stdout);
+    let found = if is_amd { parse_llvm(&listing, address) } else { parse(&listing) };
     let complaint = String::from_utf8_lossy(&output.stderr);
     let complaint = complaint.lines().last().unwrap_or("it printed nothing");
     (output.status.success() && !found.is_empty())
@@ -91,4 +105,21 @@ fn parse(listing: &str) -> Instructions {
         }
     }
     found
+}
+
+/// Takes lines like `s_branch 3 // 000000001A0C: BF820003 <count+0x1c>`.
+fn parse_llvm(listing: &str, start: u64) -> Instructions {
+    let instruction = |line: &str| {
+        let (text, comment) = line.split_once("//")?;
+        let offset =
+            u64::from_str_radix(comment.split_once(':')?.0.trim(), 16).ok()?.checked_sub(start)?;
+        let target = comment.strip_suffix('>').and_then(|it| it.rsplit_once("+0x"));
+        let mut words = text.split_whitespace();
+        let text = match target.and_then(|(_, hex)| u64::from_str_radix(hex, 16).ok()) {
+            Some(target) => format!("{} {target:#06x}", words.next()?),
+            None => Vec::from_iter(words).join(" "),
+        };
+        Some((offset, text))
+    };
+    listing.lines().filter_map(instruction).collect()
 }

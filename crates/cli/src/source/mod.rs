@@ -2,6 +2,7 @@
 
 mod disassembly;
 mod keep;
+mod samples;
 mod table;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -11,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use disassembly::Disassembler;
 pub use keep::keep_sources;
 use kernscope_analysis::hotspots::{
-    Code, Frame, Hotspots, KernelSpots, Location, SampleCounts, Stalls,
+    Code, Frame, Hotspots, KernelSpots, Location, SampleCounts, Single, Stalls,
 };
 use kernscope_analysis::{Report, Selection};
 use kernscope_format::{Hash, Identity, Notice, Run};
@@ -40,6 +41,8 @@ struct Kernel {
     instructions: Vec<Instruction>,
     /// Why they have no text, though that was asked for.
     disassembly_missing: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    single_samples: Vec<Single>,
 }
 
 #[derive(Serialize)]
@@ -88,7 +91,10 @@ pub fn show(arguments: &arguments::Source) -> Result<()> {
             || arguments.samples
             || (!is_json && kernel.lines.is_empty())
     };
-    let kernels = with_instructions(&run, kernels, wants_text);
+    let mut kernels = with_instructions(&run, kernels, wants_text);
+    if arguments.samples {
+        samples::add(&run, &selection, &mut kernels, !is_json)?;
+    }
     let listing = Listing { schema, samples, notices, kernels, unlisted_kernels };
     if is_json {
         let mut out = io::BufWriter::new(io::stdout().lock());
@@ -179,7 +185,12 @@ fn with_instructions(
                 all.entry((code, offset)).or_insert_with(new).text = Some(text);
             }
         }
-        Kernel { spots, instructions: all.into_values().collect(), disassembly_missing }
+        Kernel {
+            spots,
+            instructions: all.into_values().collect(),
+            disassembly_missing,
+            single_samples: Vec::new(),
+        }
     };
     kernels.into_iter().enumerate().map(kernel).collect()
 }

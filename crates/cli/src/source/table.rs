@@ -75,6 +75,7 @@ pub(super) fn write(page: &mut Page, run: &Run, listing: &Listing, arguments: &a
             );
             listed(page, &rows, *samples, arguments.samples);
         }
+        super::samples::write(page, kernel);
         let caveats =
             kernel.spots.caveats.iter().copied().chain(kernel.disassembly_missing.as_deref());
         caveats.for_each(|caveat| page.paragraph("! ", caveat));

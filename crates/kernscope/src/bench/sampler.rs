@@ -10,12 +10,12 @@ use kernscope_analysis::bench::{
     Cache, DeviceFacts, Refusal, Role, Sample, Source, Timing, Usage, Window, attribute,
 };
 use kernscope_format::{Nanos, Observed, Time};
-use kernscope_vendor::cuda::{Context, Event};
 
 use super::subject::Subject;
 use crate::aids::{Evictor, spin};
+use crate::event::Span;
 use crate::target::Place;
-use crate::watch::{Opened, Watch, events_notice};
+use crate::watch::{Opened, Watch};
 use crate::{Error, KernelTimer};
 
 /// Two spins of these lengths give the SM clock, free of a kernel's fixed cost.
@@ -27,7 +27,7 @@ const LATENCY: Nanos = Nanos::from_micros(30);
 
 enum Meter {
     Records(Watch<Vec<Observed>>),
-    Events { context: Context, start: Event, end: Event, notice: String },
+    Events { span: Span, notice: String },
     Cycles(KernelTimer),
     Host,
 }
@@ -120,9 +120,11 @@ impl Sampler {
             self.place.finish()?;
         }
         match &mut self.meter {
-            Meter::Events { context, start, .. } => {
-                spin(*context, GATE_CYCLES)?;
-                start.record_as_start()?;
+            Meter::Events { span, .. } => {
+                if let Place::Cuda(context) = self.place {
+                    spin(context, GATE_CYCLES)?;
+                }
+                span.start()?;
             }
             Meter::Cycles(timer) => timer.reset().and_then(|()| timer.start())?,
             Meter::Records(_) | Meter::Host => {}
@@ -133,8 +135,8 @@ impl Sampler {
         let host_ns = Time::now() - began;
         subject.run_settle()?;
         let settled = Time::now();
-        if let Meter::Events { end, .. } = &self.meter {
-            end.record_as_end()?;
+        if let Meter::Events { span, .. } = &self.meter {
+            span.end()?;
         }
         let finished = self.finish()?;
 
@@ -148,8 +150,8 @@ impl Sampler {
                     finished,
                 });
             }
-            Meter::Events { start, end, .. } => {
-                sample.time_ns = Nanos(end.since(start)?.as_nanos().max(1) as u64);
+            Meter::Events { span, .. } => {
+                sample.time_ns = Nanos(span.take_length()?.as_nanos().max(1) as u64);
             }
             Meter::Cycles(timer) => {
                 let reading = timer.stop().and_then(|()| timer.read())?;
@@ -246,8 +248,6 @@ impl Sampler {
 
 impl Meter {
     fn events(place: &Place, why: &str) -> Result<Self, Error> {
-        let context = place.cuda("timing by events")?;
-        let notice = events_notice(why);
-        Ok(Self::Events { context, start: Event::new(context)?, end: Event::new(context)?, notice })
+        Span::new(place).map(|span| Self::Events { notice: span.notice(why), span })
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 
 use kernscope_analysis::bench::{Api, CounterSupport, DeviceFacts, Precision};
 use kernscope_vendor::cuda::{Attribute, Driver};
+use kernscope_vendor::hip;
 use kernscope_vendor::opencl::{self, *};
 
 use crate::Error;
@@ -97,6 +98,33 @@ fn counter_support(sm_version: u32) -> CounterSupport {
         }
         _ => CounterSupport::Supported,
     }
+}
+
+/// HIP gives the memory's clock but not its transfers in a cycle, so there is no peak.
+pub fn hip(device: hip::Device) -> Result<DeviceFacts, Error> {
+    use hip::Attribute;
+    let known = |attribute| device.attribute(attribute).filter(|&value| value > 0);
+    let wide = |attribute| known(attribute).map(u64::from);
+    let hertz = |attribute| wide(attribute).map(|kilohertz| kilohertz * 1000);
+    Ok(DeviceFacts {
+        api: Some(Api::Hip),
+        index: device.ordinal,
+        name: device.name()?,
+        is_gpu: true,
+        driver: format!("HIP {}", hip::Runtime::load()?.version()?),
+        sm_count: known(Attribute::MultiprocessorCount),
+        clock_hz: hertz(Attribute::ClockRate),
+        max_threads_per_sm: known(Attribute::MaxThreadsPerMultiProcessor),
+        max_threads_per_block: known(Attribute::MaxThreadsPerBlock),
+        registers_per_block: known(Attribute::MaxRegistersPerBlock),
+        shared_bytes_per_block: wide(Attribute::MaxSharedMemoryPerBlock),
+        memory_bytes: device.memory_bytes(),
+        memory_clock_hz: hertz(Attribute::MemoryClockRate),
+        memory_bus_bits: known(Attribute::MemoryBusWidth),
+        l2_bytes: wide(Attribute::L2CacheSize),
+        ecc: device.attribute(Attribute::EccEnabled).map(|enabled| enabled != 0),
+        ..DeviceFacts::default()
+    })
 }
 
 pub fn opencl(device: opencl::Device) -> DeviceFacts {

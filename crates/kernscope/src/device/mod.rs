@@ -8,7 +8,7 @@ use std::ffi::c_void;
 
 use kernscope_analysis::bench::{Api, DeviceFacts};
 use kernscope_vendor::nvml::{Clock, Gpu, Reason};
-use kernscope_vendor::{cuda, opencl};
+use kernscope_vendor::{cuda, hip, opencl};
 use serde::Serialize;
 pub use settings::ClockLock;
 pub use undo::Setting;
@@ -49,7 +49,7 @@ const REASONS: [(Reason, &str); 9] = [
 ];
 
 impl Device {
-    /// CUDA's devices, then OpenCL's. An API that is not installed has none.
+    /// CUDA's devices, then OpenCL's, then HIP's. An API that is not installed has none.
     pub fn all() -> Vec<Self> {
         Api::ALL.iter().flat_map(|&api| Self::of(api).unwrap_or_default()).collect()
     }
@@ -58,6 +58,7 @@ impl Device {
     pub fn of(api: Api) -> Result<Vec<Self>, Error> {
         match api {
             Api::Cuda => (0..cuda::Driver::started()?.device_count()?).map(Self::cuda).collect(),
+            Api::Hip => hip::Device::all()?.into_iter().map(Self::of_hip).collect(),
             Api::OpenCl => Ok(opencl::Device::all()?.into_iter().map(Self::of_opencl).collect()),
         }
     }
@@ -67,23 +68,37 @@ impl Device {
         Ok(Self { facts: facts::cuda(ordinal)?, opencl: None })
     }
 
+    pub(crate) fn of_hip(device: hip::Device) -> Result<Self, Error> {
+        Ok(Self { facts: facts::hip(device)?, opencl: None })
+    }
+
     pub(crate) fn of_opencl(device: opencl::Device) -> Self {
         Self { facts: facts::opencl(device), opencl: Some(device) }
     }
 
-    /// The device of this thread's CUDA context.
+    /// The device of this thread's CUDA context, else its HIP device.
     pub fn active() -> Option<Self> {
-        Self::cuda(cuda::Context::current()?.device).ok()
+        match cuda::Context::current() {
+            Some(context) => Self::cuda(context.device).ok(),
+            None => Self::of_hip(hip::Device::in_use()?).ok(),
+        }
     }
 
     pub fn is_active(&self) -> bool {
-        let is_its = |context: cuda::Context| context.device == self.facts.index;
-        self.opencl.is_none() && cuda::Context::current().is_some_and(is_its)
+        let active = match self.facts.api {
+            Some(Api::Cuda) => cuda::Context::current().map(|context| context.device),
+            Some(Api::Hip) => hip::Device::in_use().map(|device| device.ordinal),
+            _ => None,
+        };
+        active == Some(self.facts.index)
     }
 
-    /// Makes its primary context current on this thread, as `cudaSetDevice` does.
+    /// Makes it this thread's, as `cudaSetDevice` and `hipSetDevice` do.
     pub fn set_active(&self) -> Result<(), Error> {
-        Ok(self.primary()?.make_current()?)
+        Ok(match self.facts.api {
+            Some(Api::Hip) => hip::Device::at(self.facts.index)?.make_current(),
+            _ => self.primary()?.make_current(),
+        }?)
     }
 
     /// Its primary `CUcontext`, which is created if need be.
@@ -109,9 +124,9 @@ impl Device {
     }
 
     fn primary(&self) -> Result<cuda::Context, Error> {
-        match self.opencl {
-            None => Ok(cuda::Context::primary(self.facts.index)?),
-            Some(_) => Err(Error::Unavailable(format!("{} is an OpenCL device", self.facts.name))),
+        match self.facts.api {
+            Some(Api::Cuda) => Ok(cuda::Context::primary(self.facts.index)?),
+            _ => Err(Error::Unavailable(format!("{} is not a CUDA device", self.facts.name))),
         }
     }
 

@@ -113,6 +113,11 @@ impl<'a> Suite<'a> {
         Self::new(Some(Api::Cuda))
     }
 
+    /// Each case runs on every HIP device, unless the flags choose.
+    pub fn hip() -> Self {
+        Self::new(Some(Api::Hip))
+    }
+
     /// Each case makes a queue for [`Case::device`], and sets it as its bench's target.
     pub fn opencl() -> Self {
         Self::new(Some(Api::OpenCl))
@@ -243,9 +248,11 @@ impl<'a> Suite<'a> {
 /// A failure, even a panic, costs only its own case.
 fn run_case(function: &mut Function, mut case: Case) -> CaseResult {
     let outcome = catch_unwind(AssertUnwindSafe(|| {
-        if let Some(device) = case.device.filter(|device| device.facts.api == Some(Api::Cuda)) {
+        if let Some(device) = case.device.filter(|device| device.facts.api != Some(Api::OpenCl)) {
             device.set_active()?;
-            case.bench.target = Target::cuda(device.facts.index);
+            let target =
+                if device.facts.api == Some(Api::Hip) { Target::hip } else { Target::cuda };
+            case.bench.target = target(device.facts.index);
         }
         function(&mut case)
     }));

@@ -9,10 +9,10 @@ use std::time::Instant;
 use cycles::Cycles;
 use kernscope_analysis::bench::{Refusal, Seconds, Source, Timing};
 use kernscope_format::{Nanos, Observed, ObservedKind};
-use kernscope_vendor::cuda::Event;
 
+use crate::event::Span;
 use crate::target::Place;
-use crate::watch::{Opened, Receiver, Watch, events_notice};
+use crate::watch::{Opened, Receiver, Watch};
 use crate::{Error, Target};
 
 /// Adds up what one context does between each `start` and `stop`, on any thread and stream.
@@ -60,7 +60,7 @@ enum Kind {
 enum Running {
     Host(Instant),
     Records(Watch<Tallies>),
-    Events { start: Event, end: Event, notice: String },
+    Events { span: Span, notice: String },
     Cycles(Arc<Cycles>, f64),
 }
 
@@ -122,10 +122,9 @@ impl KernelTimer {
                     Running::Records(watch)
                 }
                 Opened::NoRecords(why) => {
-                    let context = self.place.cuda("timing by events")?;
-                    let (start, end) = (Event::new(context)?, Event::new(context)?);
-                    start.record_as_start()?;
-                    Running::Events { start, end, notice: events_notice(&why) }
+                    let span = Span::new(&self.place)?;
+                    span.start()?;
+                    Running::Events { notice: span.notice(&why), span }
                 }
             }),
         };
@@ -171,10 +170,9 @@ impl KernelTimer {
                 total.time.0 += Seconds::from(own.time).0;
                 total.kernels = total.kernels.map(|kernels| kernels + own.kernels);
             }
-            Running::Events { start, end, notice } => {
-                end.record_as_end()?;
-                total.time.0 += end.since(start)?.as_secs_f64();
-                std::mem::swap(start, end);
+            Running::Events { span, notice } => {
+                span.end()?;
+                total.time.0 += span.take_length()?.as_secs_f64();
                 (total.source, total.kernels, total.notice) =
                     (Some(Source::Events), None, Some(notice.clone()));
             }
