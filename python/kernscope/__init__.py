@@ -1,4 +1,4 @@
-"""Timers, device facts and benchmarks for CUDA and OpenCL.
+"""Timers, device facts and benchmarks for CUDA, HIP and OpenCL.
 
 Times come from the device's own record of each kernel, and are in seconds. It works with PyTorch,
 Triton, CuPy, JAX and pyopencl, and needs none of them.

@@ -155,6 +155,7 @@ def test_the_doctor_tries_everything(doctor):
             ("cuda", name): "ok"
             for name in ("tracing", "counters", "exact counters", "PC sampling")
         },
+        ("hip", "driver"): "skipped",
         ("opencl", "tracing"): "ok",
         **{("opencl", name): "skipped" for name in ("counters", "exact counters", "PC sampling")},
     }

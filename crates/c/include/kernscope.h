@@ -1,4 +1,4 @@
-/* Timers, device facts and benchmarks for CUDA and OpenCL. Link with -lkernscope_c.
+/* Timers, device facts and benchmarks for CUDA, HIP and OpenCL. Link with -lkernscope_c.
  *
  * A function that returns int gives 0, or -1 with the cause in kernscope_error(). Times are in
  * seconds. A figure that is not known is NaN, or 0 if it is an integer. */
@@ -34,7 +34,7 @@ typedef enum { KERNSCOPE_JSON, KERNSCOPE_CSV, KERNSCOPE_MARKDOWN } kernscope_for
 typedef struct {
   kernscope_timing timing;
   kernscope_cache cache;
-  int32_t cuda_device; /* -1 for this thread's context */
+  int32_t cuda_device; /* or a HIP device; -1 for this thread's */
   uint32_t min_samples;
   void* opencl_queue; /* a profiling cl_command_queue, to time its context instead */
   double max_noise;   /* stop once the median is known to this fraction */

@@ -1,4 +1,4 @@
-//! Timers, device facts and a benchmark harness for CUDA and OpenCL.
+//! Timers, device facts and a benchmark harness for CUDA, HIP and OpenCL.
 //!
 //! Times come from the device's own record of each kernel, so they hold no launch overhead and
 //! take a few milliseconds to get. The library links no vendor library, and works beside any

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
+use std::mem::discriminant;
 use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
@@ -100,9 +101,11 @@ fn sample<'scope>(
 ) {
     let joining: Vec<_> =
         gpus.iter().map(|gpu| scope.spawn(move || join(scope, gpu, period))).collect();
-    let joined = joining.into_iter().zip(gpus).map(|(thread, gpu)| {
+    let joined = joining.into_iter().zip(gpus).filter_map(|(thread, gpu)| {
         let outcome = thread.join().unwrap_or_else(|_| Err(anyhow!("a fault in kernscope")));
-        outcome.map_err(|error| gpu.refusal(error))
+        // A later vendor's is usually in the CPU, and unused. If it is used, the report says so.
+        let is_main = discriminant(&gpu.vendor) == discriminant(&gpus[0].vendor);
+        (is_main || outcome.is_ok()).then(|| outcome.map_err(|error| gpu.refusal(error)))
     });
     let mut stations = match joined.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>() {
         Ok(stations) => stations,

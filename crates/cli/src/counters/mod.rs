@@ -6,6 +6,7 @@
 
 mod amd;
 mod helper;
+mod intel;
 mod link;
 pub mod metrics;
 mod nvidia;
@@ -23,7 +24,7 @@ use anyhow::{Context, Result};
 pub use helper::serve as serve_as_helper;
 use helper::{Request, Task};
 use kernscope_format::{ExactRequest, Extra, HOTSPOTS_VARIABLE, Nanos};
-use kernscope_vendor::rocm;
+use kernscope_vendor::{level_zero, rocm};
 use link::Link;
 
 use crate::arguments::{Choice, Counters, Wanted};
@@ -60,6 +61,7 @@ impl Counting {
             .env_remove("ROCP_TOOL_LIBRARIES")
             .envs(rocm::locate(Some(program.as_ref())).map(|path| (rocm::LIBRARY_VARIABLE, path)))
             .env(rocm::SAMPLING_VARIABLE, "1")
+            .env(level_zero::METRICS_VARIABLE, "1")
             .process_group(0)
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())

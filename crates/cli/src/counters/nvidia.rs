@@ -31,7 +31,8 @@ pub fn explained(error: Error) -> anyhow::Error {
 
 /// CUPTI is looked for in the environment of `program`.
 pub fn gpus(program: &Path) -> Result<Vec<sampler::Gpu>> {
-    let needs = "that takes an NVIDIA GPU and its driver, or an AMD GPU and rocprofiler-sdk";
+    let needs = "that takes an NVIDIA GPU and its driver, an AMD GPU and rocprofiler-sdk, or for --counters, \
+                 an Intel GPU and Level Zero";
     let driver = Driver::started().context(needs)?;
     let cupti = Cupti::with_counters(driver.version.major(), Some(program)).map_err(explained)?;
     let count = driver.device_count()?;

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use kernscope_format::{Device, Nanos, Sample, Sampling, Time};
+use kernscope_vendor::level_zero;
 use kernscope_vendor::rocm::counting::Meter;
 
-use super::{amd, nvidia};
+use super::{amd, intel, nvidia};
 
 pub struct Gpu {
     pub ordinal: u32,
@@ -18,6 +19,7 @@ pub struct Gpu {
 pub enum Vendor {
     Nvidia(nvidia::Gpu),
     Amd(Meter),
+    Intel(level_zero::Device),
 }
 
 pub trait Sampler {
@@ -35,13 +37,15 @@ pub trait Sampler {
 }
 
 impl Gpu {
-    /// One vendor's failure counts only if the other has no GPU here.
+    /// NVIDIA's, then AMD's, then Intel's. A vendor's failure counts only if no other has a GPU here.
     pub fn all(program: &Path) -> Result<Vec<Self>> {
-        let mut all = match (nvidia::gpus(program), amd::gpus()) {
-            (Ok(nvidia), Ok(amd)) => nvidia.into_iter().chain(amd).collect(),
-            (Ok(gpus), Err(_)) | (Err(_), Ok(gpus)) if !gpus.is_empty() => gpus,
-            (_, Err(error)) | (Err(error), _) => return Err(error),
-        };
+        let (mut all, mut failure) = (Vec::new(), None);
+        for found in [nvidia::gpus(program), amd::gpus(), intel::gpus()] {
+            found.map_or_else(|error| failure = Some(error), |gpus| all.extend(gpus));
+        }
+        if let Some(error) = failure.filter(|_| all.is_empty()) {
+            return Err(error);
+        }
         let has_others = all.len() > 1;
         all.iter_mut().for_each(|gpu: &mut Self| gpu.has_others = has_others);
         Ok(all)
@@ -50,6 +54,7 @@ impl Gpu {
     pub fn sampler(&self, period: Nanos) -> Result<Box<dyn Sampler>> {
         Ok(match &self.vendor {
             Vendor::Nvidia(gpu) => Box::new(nvidia::PmSamples::start(self, gpu, period)?),
+            Vendor::Intel(device) => Box::new(intel::Streamed::start(device, period)?),
             Vendor::Amd(meter) => Box::new(amd::Polled::start(meter, period)?),
         })
     }
@@ -57,6 +62,7 @@ impl Gpu {
     pub fn refusal(&self, cause: anyhow::Error) -> anyhow::Error {
         let variable = match self.vendor {
             Vendor::Nvidia(_) => "CUDA_VISIBLE_DEVICES",
+            Vendor::Intel(_) => "ZE_AFFINITY_MASK",
             Vendor::Amd(_) => "HIP_VISIBLE_DEVICES",
         };
         let hide = format!(" If the program does not use this GPU, hide it with {variable}.");

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use kernscope::{Api, Device, DeviceFacts};
 use kernscope_render::{Page, words};
-use kernscope_vendor::Error;
+use kernscope_vendor::{Error, level_zero};
 pub use known::run as run_known_kernel;
 use serde::Serialize;
 
@@ -37,7 +37,8 @@ struct Check {
 
 pub fn run(arguments: &arguments::Doctor) -> Result<ExitCode> {
     let found = Api::ALL.iter().map(|&api| (api, Device::of(api)));
-    let (mut all, mut cuda_uuids) = (Vec::new(), Vec::new());
+    let of_intel = level_zero::Device::all().unwrap_or_default().into_iter().map(|it| it.uuid);
+    let (mut all, mut sampled_uuids) = (Vec::new(), Vec::from_iter(of_intel));
     for (api, devices) in found {
         let devices = devices.and_then(|devices| match devices.len() {
             0 => Err(Error::NoSuchDevice { api: api.title(), index: 0, count: 0 }.into()),
@@ -49,11 +50,11 @@ pub fn run(arguments: &arguments::Doctor) -> Result<ExitCode> {
             }
             Ok(devices) => {
                 for Device { facts, .. } in devices {
-                    cuda_uuids.extend(facts.uuid.clone().filter(|_| api == Api::Cuda));
-                    let is_nvidia =
-                        facts.uuid.as_ref().is_some_and(|uuid| cuda_uuids.contains(uuid));
+                    sampled_uuids.extend(facts.uuid.clone().filter(|_| api == Api::Cuda));
+                    let is_sampled =
+                        facts.uuid.as_ref().is_some_and(|uuid| sampled_uuids.contains(uuid));
                     let title = format!("{} {}: {}", api.title(), facts.index, facts.name);
-                    show(&mut all, &title, examine(api, &facts, is_nvidia), arguments.format)?;
+                    show(&mut all, &title, examine(api, &facts, is_sampled), arguments.format)?;
                 }
             }
         }
@@ -98,14 +99,14 @@ fn no_driver(api: Api, error: &kernscope::Error) -> Check {
     Check { api, device: None, name: "driver", outcome, detail: format!("{error}. {fix}.") }
 }
 
-fn examine(api: Api, facts: &DeviceFacts, is_nvidia: bool) -> Vec<Check> {
+fn examine(api: Api, facts: &DeviceFacts, is_sampled: bool) -> Vec<Check> {
     let unless = |is_possible: bool, reason| (!is_possible).then_some(reason);
     let not_cuda = unless(api == Api::Cuda, "It needs CUDA.");
     let tries: [(_, _, checks::Attempt); 4] = [
         ("tracing", None, checks::tracing),
         (
             "counters",
-            unless(is_nvidia || api == Api::Hip, "They need an NVIDIA GPU, or HIP."),
+            unless(is_sampled || api == Api::Hip, "They need an NVIDIA or Intel GPU, or HIP."),
             checks::sampled,
         ),
         ("exact counters", not_cuda, checks::exact),

@@ -79,7 +79,8 @@ extern "C" {
 long standin_nanos = 200000;
 double standin_rates[6] = {1, 0.1, 0, 0.5, 500, 300};
 
-int hsa_init() { return sdk(), 0; }
+int start_hsa() asm("hsa_init");
+int start_hsa() { return sdk(), 0; }
 const char* hipGetErrorName(hipError_t) { return "hipErrorOfStandIn"; }
 hipError_t hipRuntimeGetVersion(int* version) { return *version = HIP_VERSION, hipSuccess; }
 hipError_t hipGetDeviceCount(int* count) { return sdk(), *count = 2, hipSuccess; }
