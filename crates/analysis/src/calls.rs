@@ -80,7 +80,7 @@ impl<'run> Calls<'run> {
         while let Some((_, calls)) = self.merge.next_events_until(until) {
             for call in calls {
                 let &Call { start, thread, correlation, class, .. } = call;
-                if matches!(class, CallClass::Launch | CallClass::BlockingCopy) {
+                if class.submits_work() {
                     let follows_wait = std::mem::take(&mut self.has_waited);
                     self.launches[correlation as usize & mask] =
                         Launch { start, end: call.end(), thread, correlation, follows_wait };

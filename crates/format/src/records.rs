@@ -102,6 +102,13 @@ codes! {
     }
 }
 
+impl CallClass {
+    #[inline]
+    pub fn submits_work(self) -> bool {
+        matches!(self, Self::Launch | Self::BlockingCopy)
+    }
+}
+
 codes! {
     /// What happened to device memory.
     MemoryChange {

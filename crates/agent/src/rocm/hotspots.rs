@@ -236,11 +236,9 @@ unsafe extern "C" fn on_samples(
                 slice(headers, count).iter().filter(|it| it.category == Category::PC_SAMPLING);
             headers.map(|header| read(header)).collect()
         };
-        let mut kept = Vec::new();
-        samples
-            .iter()
-            .flatten()
-            .for_each(|it| lock(&hotspots.codes).keep(it.code_object, &mut kept));
+        let (mut codes, mut kept) = (lock(&hotspots.codes), Vec::new());
+        samples.iter().flatten().for_each(|it| codes.keep(it.code_object, &mut kept));
+        drop(codes);
 
         let (log, time, now) = (&mut *tracer.recorder.log(), clock(), Time::now());
         let (codes, (device, _)) = (lock(&hotspots.codes), tracer.device(log, gpu.id)?);

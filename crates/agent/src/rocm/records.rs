@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use kernscope_format::{Call, CallClass, Memory, MemoryChange, Op, OpKind, Queue, Time, Work};
+use kernscope_format::{Call, Memory, MemoryChange, Op, OpKind, Queue, Time, Work};
 use kernscope_vendor::rocm::{
     Allocation, Buffered, Category, Dispatch, Header, HipCall, Operation, Transfer, slice,
 };
@@ -120,7 +120,7 @@ impl<Clock: Fn(u64) -> Time> Reader<'_, Clock> {
         let &(ref name, class) = self.tracer.functions.get(record.operation)?;
         let (start, name) = ((self.time)(record.start), self.log.catalog.name(name.as_bytes()));
         let (thread, correlation) = (record.thread as u32, record.correlation as u32);
-        if matches!(class, CallClass::Launch | CallClass::BlockingCopy) {
+        if class.submits_work() {
             self.log.launched(start, thread, correlation, true);
         }
         self.log.call(

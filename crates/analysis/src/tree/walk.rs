@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use kernscope_format::{
-    Call, CallClass, Edge, Merge, NameId, Nanos, OpKind, RangeClass, Run, Step, Time, Work,
+    Call, Edge, Merge, NameId, Nanos, OpKind, RangeClass, Run, Step, Time, Work,
 };
 
 use super::graphs::Graphs;
@@ -63,10 +63,7 @@ impl<'run> Walk<'run> {
         while let Some((_, works)) = works.next_events() {
             for work in works.iter().filter(|work| window.contains(&work.start) && keeps(work)) {
                 while let Some((_, calls)) = calls.next_events_until(work.start + LOOKAHEAD) {
-                    let submits = |call: &&Call| {
-                        matches!(call.class, CallClass::Launch | CallClass::BlockingCopy)
-                    };
-                    for call in calls.iter().filter(submits) {
+                    for call in calls.iter().filter(|call| call.class.submits_work()) {
                         walk.read_until(call.start + Nanos(INSIDE_CALL.min(call.duration.0 / 2)));
                         let (node, is_inferred) = walk.stacks.owner(call.thread);
                         let place = place_of(call.correlation);
