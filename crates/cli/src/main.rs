@@ -6,7 +6,11 @@ mod demo;
 mod devices;
 mod diff;
 mod doctor;
+mod export;
+mod html;
 mod launch;
+mod output;
+mod progress;
 mod render;
 mod source;
 
@@ -27,6 +31,9 @@ fn main() -> ExitCode {
         Action::Run(run) => launch::run(&run),
         Action::Report(report) => render::report(&report).map(|()| ExitCode::SUCCESS),
         Action::Source(source) => source::show(&source).map(|()| ExitCode::SUCCESS),
+        Action::Html(html) => html::write(&html).map(|()| ExitCode::SUCCESS),
+        Action::Export(export) => export::write(&export).map(|()| ExitCode::SUCCESS),
+        Action::Completions { shell } => arguments::complete(shell).map(|()| ExitCode::SUCCESS),
         Action::Diff(diff) => diff::run(&diff),
         Action::Devices(devices) => devices::show(&devices).map(|()| ExitCode::SUCCESS),
         Action::Metrics(metrics) => counters::metrics::list(&metrics).map(|()| ExitCode::SUCCESS),

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::fs::File;
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 
 use crate::columns::Decoder;
 use crate::records::Event;
@@ -169,6 +170,7 @@ impl<'run, E: Event> Merge<'run, E> {
             row.shift(process.offset);
             sound &= row.is_defined(&process.definitions);
         }
+        self.run.events_read.fetch_add(rows.len() as u64, Ordering::Relaxed);
         (sound && !rows.is_empty()).then_some(rows)
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::CLEARED_ENVIRONMENT_FILE;
 use crate::catalog::Definitions;
@@ -47,6 +48,7 @@ pub struct Run {
     pub damaged: Vec<PathBuf>,
     /// Some process started a program with an environment that lacks our variables.
     pub environment_cleared: bool,
+    pub(crate) events_read: AtomicU64,
 }
 
 #[derive(Default)]
@@ -102,6 +104,7 @@ impl Run {
             unwritten: unwritten.into_values().collect(),
             damaged: Vec::new(),
             environment_cleared,
+            events_read: AtomicU64::new(0),
         };
         for paths in segments.into_values() {
             run.add_process(paths)?;
@@ -155,6 +158,11 @@ impl Run {
         for process in &mut self.processes {
             process.move_clock(process.offset.wrapping_sub(origin.0 as i64));
         }
+    }
+
+    /// How many events all passes have decoded so far.
+    pub fn events_read(&self) -> u64 {
+        self.events_read.load(Ordering::Relaxed)
     }
 
     /// Whether a launcher asked for that.

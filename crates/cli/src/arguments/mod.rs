@@ -1,18 +1,22 @@
 //! The command line.
 
+mod diff;
 mod extras;
 mod selection;
 
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use clap_complete::Shell;
+pub use diff::{Diff, DiffFormat};
 pub use extras::{Counters, Ranges, Wanted};
 use kernscope::Api;
 use kernscope_analysis::Selection;
 use regex_lite::Regex;
 pub use selection::Choice;
-use selection::Part;
+pub use selection::Part;
 
 const CONTEXT_LINES: u32 = 2;
 
@@ -31,10 +35,8 @@ pub enum Action {
     Report(Report),
     /// Show the source lines and instructions at which kernels spend their time
     Source(Source),
-    /// Compare two saved benchmark results
-    ///
-    /// The exit status is 0 if nothing is slower, 3 if something is, 5 if a case has gone or
-    /// failed, and 4 if one is inconclusive.
+    Html(crate::html::Arguments),
+    Export(crate::export::Arguments),
     Diff(Diff),
     /// List every device, with its limits, peaks and state
     Devices(Devices),
@@ -42,6 +44,10 @@ pub enum Action {
     Metrics(Metrics),
     /// Try tracing, counters and PC sampling on each device, and name the fix for each failure
     Doctor(Doctor),
+    /// Print the script that makes a shell complete these commands
+    Completions {
+        shell: Shell,
+    },
     /// Print the path of the agent, to name it in KOKKOS_TOOLS_LIBS without `run`
     Agent,
     /// Profile a built-in workload on the best device present
@@ -53,9 +59,22 @@ pub enum Action {
     #[command(hide = true)]
     CounterHelper,
     #[command(hide = true)]
-    LoadRocm { library: PathBuf },
+    LoadRocm {
+        library: PathBuf,
+    },
     #[command(hide = true)]
     Witness,
+}
+
+pub fn complete(shell: Shell) -> anyhow::Result<()> {
+    let all = Arguments::command();
+    // The generator would offer the hidden commands too.
+    let shown = all.get_subcommands().filter(|it| !it.is_hide_set()).cloned();
+    let mut command =
+        clap::Command::new("kernscope").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "kernscope", &mut script);
+    Ok(io::stdout().write_all(&script)?)
 }
 
 #[derive(Args)]
@@ -203,38 +222,6 @@ pub enum Format {
     StackedTimer,
     /// Each range's total as Teuchos's TimeMonitor prints it
     TimeMonitor,
-}
-
-#[derive(Args)]
-pub struct Diff {
-    /// A file of results, or a folder with one for each process that was run
-    pub before: PathBuf,
-    /// The same, after the change
-    pub after: PathBuf,
-    /// How much times may differ and be the same
-    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = percentage)]
-    pub threshold: f64,
-    /// The standard deviation to expect between processes [default: 0.5 on a GPU, else 5]
-    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
-    pub process_noise: Option<f64>,
-    #[arg(long, value_enum, default_value_t)]
-    pub format: DiffFormat,
-}
-
-/// As a fraction.
-fn percentage(text: &str) -> Result<f64, &'static str> {
-    let number =
-        text.trim().trim_end_matches('%').parse().ok().filter(|n| (0.0..=1000.0).contains(n));
-    number.map(|percent: f64| percent / 100.0).ok_or("give a percentage, such as 2.5")
-}
-
-#[derive(Clone, Copy, Default, ValueEnum)]
-pub enum DiffFormat {
-    #[default]
-    Table,
-    Markdown,
-    Json,
-    Csv,
 }
 
 #[derive(Args)]

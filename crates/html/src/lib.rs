@@ -1,0 +1,3 @@
+//! A run or benchmark results as one self-contained page.
+
+#![forbid(unsafe_code)]
