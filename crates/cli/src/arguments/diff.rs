@@ -25,7 +25,7 @@ pub struct Diff {
 }
 
 /// As a fraction.
-fn percentage(text: &str) -> Result<f64, &'static str> {
+pub(super) fn percentage(text: &str) -> Result<f64, &'static str> {
     let number =
         text.trim().trim_end_matches('%').parse().ok().filter(|n| (0.0..=1000.0).contains(n));
     number.map(|percent: f64| percent / 100.0).ok_or("give a percentage, such as 2.5")

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
+use diff::percentage;
 pub use diff::{Diff, DiffFormat};
 pub use extras::{Counters, Ranges, Wanted};
 use kernscope::Api;
