@@ -67,7 +67,7 @@ class Options(TypedDict, total=False):
     """How to measure."""
 
     device: int | None
-    """A CUDA or HIP device. By default it is this thread's."""
+    """A CUDA, HIP or Level Zero device. By default it is this thread's."""
     queue: Queue | None
     """A profiling OpenCL queue, to time its context instead."""
     timing: Timing

@@ -29,7 +29,7 @@ class Status:
 class Device:
     """What an API does not tell is None. An SM is OpenCL's compute unit, and a block its group."""
 
-    api: Literal["cuda", "opencl", "hip"]
+    api: Literal["cuda", "opencl", "hip", "level-zero"]
     index: int
     name: str
     is_gpu: bool
@@ -88,5 +88,5 @@ class Device:
 
 
 def devices() -> list[Device]:
-    """CUDA's devices, then OpenCL's, then HIP's. It creates no context."""
+    """The devices of CUDA, OpenCL, HIP and Level Zero. It creates no context."""
     return [Device(**inner.facts(), _inner=inner) for inner in _native.devices()]

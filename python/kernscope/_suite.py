@@ -56,7 +56,7 @@ class Suite:
     It also gets the device's index if it has a parameter named `device`.
     """
 
-    def __init__(self, api: Literal["cuda", "opencl", "hip"] | None = "cuda") -> None:
+    def __init__(self, api: Literal["cuda", "opencl", "hip", "level-zero"] | None = "cuda") -> None:
         """With no API, it times the host."""
         self._api = api
         self._benchmarks: list[tuple[str, list[tuple[str, str, list[Any]]], Any]] = []

@@ -77,6 +77,16 @@ def compiled(tmp_path_factory):
     return program
 
 
+@pytest.fixture(scope="session")
+def level_zero_driver(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    headers = "".join(it.read_text() for it in Path("/usr/include/level_zero").glob("ze*_ddi.h"))
+    tables = re.findall(r"^(ze\w+ProcAddrTable)\(.*?(\w+_dditable_t)", headers, re.M | re.S)
+    (folder / "tables.h").write_text("".join(f"TABLE({a}, {b})\n" for a, b in tables))
+    source = HERE / "standin/level_zero/driver.cpp"
+    return build(folder / "driver.so", "c++", "-shared", "-fPIC", f"-I{folder}", source)
+
+
 class Hopper:
     """A stand-in GPU with counters, and programs that use live.py on it."""
 

@@ -73,7 +73,7 @@ def test_opencl_facts_are_the_drivers_own():
 
 def test_no_devices_is_an_answer(tmp_path):
     found = listing({"OCL_ICD_VENDORS": tmp_path, "CUDA_VISIBLE_DEVICES": ""})
-    assert found["devices"] == [] and len(found["notices"]) == 3
+    assert found["devices"] == [] and len(found["notices"]) == 4
 
 
 def test_nothing_changes_unasked(changes):

@@ -156,6 +156,7 @@ def test_the_doctor_tries_everything(doctor):
             for name in ("tracing", "counters", "exact counters", "PC sampling")
         },
         ("hip", "driver"): "skipped",
+        ("level-zero", "driver"): "skipped",
         ("opencl", "tracing"): "ok",
         **{("opencl", name): "skipped" for name in ("counters", "exact counters", "PC sampling")},
     }

@@ -7,11 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import KERNSCOPE, build, execute
+from harness import KERNSCOPE, execute
 from opencl_checks import OpenClChecks
 from pytest import approx
 
-HEADERS = Path("/usr/include/level_zero")
+
 RUNTIME = Path(os.environ["KERNSCOPE_TEST_INTEL_OPENCL"])
 # Each kernel tells the stand-in what it is to count, for as long as the kernel takes.
 PROGRAM = """
@@ -38,19 +38,13 @@ def runtime(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def driver(tmp_path_factory, runtime):
+def driver(level_zero_driver, runtime):
     """A GPU with the UUID of the CPU, on which the kernels really run."""
-    folder = tmp_path_factory.mktemp("driver")
-    headers = "".join(path.read_text() for path in HEADERS.glob("ze*_ddi.h"))
-    tables = re.findall(r"^(ze\w+ProcAddrTable)\(.*?(\w+_dditable_t)", headers, re.M | re.S)
-    (folder / "tables.h").write_text("".join(f"TABLE({a}, {b})\n" for a, b in tables))
-    source = Path(__file__).parent / "standin/level_zero.cpp"
-    library = build(folder / "driver.so", "c++", "-shared", "-fPIC", f"-I{folder}", source)
     [cpu] = json.loads(execute(KERNSCOPE, "devices", "--format=json", env=runtime).stdout)[
         "devices"
     ]
     return runtime | {
-        "ZE_ENABLE_ALT_DRIVERS": library,
+        "ZE_ENABLE_ALT_DRIVERS": level_zero_driver,
         "STANDIN_UUID": cpu["uuid"].replace("-", ""),
     }
 
@@ -79,7 +73,7 @@ def test_with_no_gpu_counters_are_refused(runtime, tmp_path):
     assert (done.returncode, done.stdout) == (125, "") and "an Intel GPU" in done.stderr
 
 
-@pytest.mark.parametrize("env", [{"STANDIN_NAMES": 0}, {"STANDIN_NAMES": 1}, {"STANDIN_TILES": 1}])
+@pytest.mark.parametrize("env", [{"STANDIN_NAMES": 0}, {"STANDIN_NAMES": 1}, {"STANDIN_NAMES": 2}])
 def test_active_stall_and_idle_under_each_generations_names(profile_with, gpu, env):
     run = profile_with(["--counters"], sys.executable, "-c", PROGRAM, env=gpu | env)
     rows = [line.split(",") for line in run.text("--format=pti").splitlines()[1:]]
@@ -96,11 +90,12 @@ def test_active_stall_and_idle_under_each_generations_names(profile_with, gpu, e
         *(
             ({"STANDIN_FAIL": call}, "perf_stream_paranoid")
             for call in re.findall(
-                r"^CALL\((?!init|drivers|destroy|close)(\w+)",
-                (Path(__file__).parent / "standin/level_zero.cpp").read_text(),
+                r"^CALL\((?!close)(\w+)",
+                (Path(__file__).parent / "standin/level_zero/metrics.h").read_text(),
                 re.M,
             )
         ),
+        ({"STANDIN_FAIL": "create_context"}, "perf_stream_paranoid"),
         ({"KERNSCOPE_METRIC_SET": "Other"}, "one of: ComputeBasic, MemoryProfile"),
         ({"KERNSCOPE_METRIC_SET": "MemoryProfile"}, "lacks times"),
     ],
@@ -122,3 +117,21 @@ def test_the_doctor_tries_its_counters(gpu):
     checks = {it["name"]: it for it in json.loads(done.stdout)["checks"] if it["api"] == "opencl"}
     assert (checks["tracing"]["outcome"], checks["counters"]["outcome"]) == ("ok", "failed")
     assert "perf_stream_paranoid" in checks["counters"]["detail"]
+
+
+def test_the_spirv_kernel_of_the_harness_runs_on_intels_compiler(profile, gpu, tmp_path):
+    env = gpu | {"STANDIN_SPIRV": tmp_path / "kernel.spv"}
+    profile(KERNSCOPE, "known-kernel", "level-zero", 0, env=env)
+    script = """
+import sys, numpy, pyopencl as cl
+queue = cl.CommandQueue(cl.create_some_context(interactive=False))
+kernel = cl.Program(queue.context, open(sys.argv[1], "rb").read()).build().kernscope_empty_cache
+words = numpy.arange(1024, dtype="u8")
+words[601] = 0x6B65726E73636F70 ^ 600
+scratch = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=words)
+kernel(queue, (512,), (256,), scratch)
+cl.enqueue_copy(queue, words, scratch)
+print(words[0], words[2])
+"""
+    done = execute(sys.executable, "-c", script, tmp_path / "kernel.spv", env=gpu)
+    assert done.stdout == "600 2\n", done.stderr

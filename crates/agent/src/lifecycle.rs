@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::recorder::{Flush, Recorder};
-use crate::{cuda, guard, host, kokkos, nvtx, opencl, process, ranges, rocm};
+use crate::{cuda, guard, host, kokkos, level_zero, nvtx, opencl, process, ranges, rocm};
 
 type OnClaim = unsafe extern "C" fn(*const c_char, bool) -> *const c_char;
 type Attach = extern "C" fn(extern "C" fn(), OnClaim);
@@ -48,6 +48,7 @@ extern "C" fn after_fork() {
     cuda::forget();
     opencl::forget();
     rocm::forget();
+    level_zero::forget();
     host::forget();
     ranges::forget();
     kokkos::sections::forget();

@@ -11,7 +11,7 @@ use kernscope_vendor::rocm::PciAddress;
 use crate::guard::Guard;
 use crate::ranges::{Stack, with_lane};
 use crate::recorder::{Flush, Recorder};
-use crate::{cuda, host, kokkos, opencl, rocm};
+use crate::{cuda, host, kokkos, level_zero, opencl, rocm};
 
 static GUARD: Guard = Guard::new("the program's own calls");
 
@@ -73,6 +73,7 @@ unsafe extern "C" fn watch(
                 Backend::Cuda => cuda::watch(recorder, handle),
                 Backend::OpenCl => opencl::watch(handle),
                 Backend::Hip => rocm::watch(PciAddress(handle.addr() as u64)),
+                Backend::LevelZero => level_zero::watch(recorder, handle.addr()),
                 Backend::Host => refused("the host has no records"),
             }
         };
@@ -92,6 +93,7 @@ extern "C" fn drain(backend: Backend, context: u32) -> bool {
         Backend::Cuda => cuda::drain(),
         Backend::OpenCl => opencl::drain(context),
         Backend::Hip => rocm::drain(context),
+        Backend::LevelZero => level_zero::drain(context),
         Backend::Host => true,
     });
     drained == Some(true)
@@ -105,6 +107,7 @@ extern "C" fn unwatch(backend: Backend, sink: Sink) {
             Backend::Cuda => cuda::unwatch(),
             Backend::OpenCl => opencl::unwatch(),
             Backend::Hip => rocm::unwatch(),
+            Backend::LevelZero => level_zero::unwatch(),
             Backend::Host => {}
         });
     }

@@ -188,20 +188,20 @@ fn why_empty(run: &Run, is_explained: bool) -> Option<Notice> {
         return None;
     } else if run.environment_cleared {
         let message = "No device work was seen, and a program was started with a cleared environment. Pass on \
-                       KERNSCOPE_*, CUDA_INJECTION64_PATH, ROCP*, OPENCL_LAYERS, OCL_ICD_FILENAMES and LD_PRELOAD, or put \
+                       KERNSCOPE_*, CUDA_INJECTION64_PATH, ROCP*, ZE_*, OPENCL_LAYERS, OCL_ICD_FILENAMES and LD_PRELOAD, or put \
                        `kernscope run` after whatever clears it.";
         (NoticeKind::ClearedEnvironment, message.into())
     } else if agent_loaded {
         (
             NoticeKind::LaunchedNothing,
-            "The program started CUDA, HIP, OpenCL or Kokkos, but launched nothing on a device."
+            "The program started CUDA, HIP, Level Zero, OpenCL or Kokkos, but launched nothing on a device."
                 .into(),
         )
     } else if launches().any(|launch| launch.statically_linked) {
         let message = "The program is statically linked, and never loaded kernscope's agent. Link it dynamically.";
         (NoticeKind::StaticBinary, message.into())
     } else {
-        let message = "The agent was never loaded: the program did not start CUDA, HIP, OpenCL or Kokkos. If it does so in a \
+        let message = "The agent was never loaded: the program did not start CUDA, HIP, Level Zero, OpenCL or Kokkos. If it does so in a \
                        container, over ssh, with sudo or under another profiler, put `kernscope run` inside that \
                        command. An OpenCL program must use a loader (libOpenCL.so), not a driver directly. \
                        HIP needs ROCm 7's rocprofiler-sdk; `kernscope doctor` looks for it.";

@@ -1,4 +1,4 @@
-/* Timers, device facts and benchmarks for CUDA, HIP and OpenCL. Link with -lkernscope_c.
+/* Timers, device facts and benchmarks for CUDA, HIP, Level Zero and OpenCL. Link with -lkernscope_c.
  *
  * A function that returns int gives 0, or -1 with the cause in kernscope_error(). Times are in
  * seconds. A figure that is not known is NaN, or 0 if it is an integer. */
@@ -26,7 +26,7 @@ typedef enum { KERNSCOPE_COLD, KERNSCOPE_WARM } kernscope_cache;
 typedef enum { KERNSCOPE_RECORDS, KERNSCOPE_EVENTS, KERNSCOPE_COUNTERS, KERNSCOPE_HOST, KERNSCOPE_NO_SOURCE } kernscope_source;
 typedef enum { KERNSCOPE_FASTER, KERNSCOPE_SLOWER, KERNSCOPE_SAME, KERNSCOPE_INCONCLUSIVE } kernscope_verdict;
 typedef enum { KERNSCOPE_FP64, KERNSCOPE_FP32, KERNSCOPE_FP64_TENSOR, KERNSCOPE_TF32, KERNSCOPE_FP16, KERNSCOPE_FP8 } kernscope_precision;
-typedef enum { KERNSCOPE_CUDA, KERNSCOPE_OPENCL, KERNSCOPE_HIP } kernscope_api;
+typedef enum { KERNSCOPE_CUDA, KERNSCOPE_OPENCL, KERNSCOPE_HIP, KERNSCOPE_LEVEL_ZERO } kernscope_api;
 typedef enum { KERNSCOPE_UNLOCKED, KERNSCOPE_BASE, KERNSCOPE_MAXIMUM } kernscope_clock_lock;
 typedef enum { KERNSCOPE_JSON, KERNSCOPE_CSV, KERNSCOPE_MARKDOWN } kernscope_format;
 
@@ -34,7 +34,7 @@ typedef enum { KERNSCOPE_JSON, KERNSCOPE_CSV, KERNSCOPE_MARKDOWN } kernscope_for
 typedef struct {
   kernscope_timing timing;
   kernscope_cache cache;
-  int32_t cuda_device; /* or a HIP device; -1 for this thread's */
+  int32_t cuda_device; /* or a HIP or Level Zero device; -1 for this thread's */
   uint32_t min_samples;
   void* opencl_queue; /* a profiling cl_command_queue, to time its context instead */
   double max_noise;   /* stop once the median is known to this fraction */

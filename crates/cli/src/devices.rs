@@ -51,6 +51,7 @@ fn describe(page: &mut Page, Row { facts, status }: &Row) {
     let [api, unit, block] = match facts.api {
         Some(Api::Cuda) => ["CUDA", "SMs", "Block"],
         Some(Api::Hip) => ["HIP", "compute units", "Block"],
+        Some(Api::LevelZero) => ["Level Zero", "Xe-cores", "Group"],
         _ => ["OpenCL", "compute units", "Group"],
     };
     page.heading(&format!("{api} device {}:", facts.index), &facts.name);

@@ -29,7 +29,7 @@ pub struct AgentTable {
         end: Time,
     ) -> bool,
     /// Starts to pass records to `sink`, with or without a run. `handle` is a CUDA context, an
-    /// OpenCL queue, or as a number, the PCI address of a HIP device.
+    /// OpenCL queue, a Level Zero device, or as a number, the PCI address of a HIP device.
     pub watch: unsafe extern "C" fn(
         backend: Backend,
         handle: *mut c_void,

@@ -52,6 +52,7 @@ pub enum Backend {
     OpenCl,
     Host,
     Hip,
+    LevelZero,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use kernscope_analysis::bench::DeviceFacts;
-use kernscope_vendor::{cuda, hip, opencl};
+use kernscope_vendor::{cuda, hip, level_zero, opencl};
 
 use crate::target::Place;
 use crate::watch::lock;
@@ -18,6 +18,12 @@ const LEAST_OPENCL_GPU_BYTES: u64 = 256 << 20;
 /// HIP does not report the cache behind L2, of up to half this size.
 const LEAST_HIP_BYTES: u64 = 512 << 20;
 const UNKNOWN_CACHE_BYTES: u64 = 32 << 20;
+
+const NOISE_WORDS: usize = 1 << 18;
+
+const NAME: &CStr = c"kernscope_empty_cache";
+/// Only a pair that gives this is written, so that the compiler must keep the reads.
+const UNLIKELY: u64 = 0x6b65_726e_7363_6f70;
 
 const OPENCL_SOURCE: &CStr = c"kernel void kernscope_empty_cache(global ulong2* scratch) {
     ulong2 pair = scratch[get_global_id(0)];
@@ -34,9 +40,7 @@ fn hip_kernel(device: hip::Device) -> Result<hip::Function, Error> {
     static KERNELS: Mutex<BTreeMap<u32, hip::Function>> = Mutex::new(BTreeMap::new());
     Ok(match lock(&KERNELS).entry(device.ordinal) {
         Entry::Occupied(known) => *known.get(),
-        Entry::Vacant(place) => {
-            *place.insert(device.build(HIP_SOURCE, [c"kernscope_empty_cache"])?[0])
-        }
+        Entry::Vacant(place) => *place.insert(device.build(HIP_SOURCE, [NAME])?[0]),
     })
 }
 
@@ -46,7 +50,7 @@ fn cuda_kernels() -> Result<[cuda::Function; 2], Error> {
         return Ok(*kernels);
     }
     let ptx = CString::new(include_str!("aids.ptx")).expect("PTX has no NUL");
-    let kernels = cuda::Function::load(&ptx, [c"kernscope_empty_cache", c"kernscope_spin"], false)?;
+    let kernels = cuda::Function::load(&ptx, [NAME, c"kernscope_spin"], false)?;
     Ok(*KERNELS.get_or_init(|| kernels))
 }
 
@@ -61,6 +65,10 @@ pub fn spin(context: cuda::Context, cycles: u64) -> Result<(), Error> {
 pub enum Evictor {
     Cuda(cuda::Context, cuda::Buffer),
     Hip(hip::Function, hip::Buffer),
+    LevelZero {
+        kernel: level_zero::client::BoundKernel,
+        words: usize,
+    },
     OpenCl {
         queue: Arc<opencl::Queue>,
         kernel: opencl::Object,
@@ -93,12 +101,32 @@ impl Evictor {
                 let scratch = hip::Buffer::allocate(*device, words_in(bytes.max(LEAST_HIP_BYTES)));
                 Some(Self::Hip(hip_kernel(*device)?, scratch.map_err(no_room)?))
             }
+            Place::LevelZero(device) => {
+                let words =
+                    words_in(bytes.min(device.facts()?.properties.most_allocation_bytes / 2));
+                let code = (&crate::spirv::empty_cache(NAME, UNLIKELY)[..], NAME);
+                let kernel = level_zero::client::BoundKernel::new(
+                    device,
+                    code,
+                    THREADS_PER_BLOCK as u32,
+                    words,
+                )
+                .map_err(no_room)?;
+                // Intel's GPUs compress memory, so it is filled with noise.
+                let mut noise = fastrand::Rng::with_seed(1);
+                let part = Vec::from_iter((0..NOISE_WORDS).map(|_| noise.u64(..)));
+                for at in (0..words).step_by(NOISE_WORDS) {
+                    // SAFETY: it ends within the buffer.
+                    unsafe { kernel.upload(at, &part[..NOISE_WORDS.min(words - at)])? };
+                }
+                Some(Self::LevelZero { kernel, words })
+            }
             Place::OpenCl(queue) => {
                 let least = if queue.device.is_gpu() { LEAST_OPENCL_GPU_BYTES } else { 0 };
                 let most =
                     queue.device.number(opencl::CL_DEVICE_MAX_MEM_ALLOC_SIZE).unwrap_or(u64::MAX);
                 let words = words_in(bytes.max(least).min(most / 2));
-                let [kernel] = queue.build(OPENCL_SOURCE, [c"kernscope_empty_cache"])?;
+                let [kernel] = queue.build(OPENCL_SOURCE, [NAME])?;
                 let scratch = queue.allocate(words).map_err(no_room)?;
                 queue.fill(&scratch, 1, words).and_then(|()| queue.finish()).map_err(no_room)?;
                 Some(Self::OpenCl { queue: queue.clone(), kernel, scratch, words })
@@ -124,6 +152,9 @@ impl Evictor {
                     let blocks = scratch.words / WORDS_PER_THREAD / THREADS_PER_BLOCK;
                     evict.launch(blocks as u32, THREADS_PER_BLOCK as u32, &[scratch.address])
                 }
+                Self::LevelZero { kernel, words } => {
+                    kernel.run((words / WORDS_PER_THREAD / THREADS_PER_BLOCK) as u32)
+                }
                 Self::OpenCl { queue, kernel, scratch, words } => {
                     queue.launch(kernel, words / WORDS_PER_THREAD, &[scratch.argument()])
                 }
@@ -144,13 +175,7 @@ impl MemoryReader {
     pub const KERNEL: &str = "kernscope_empty_cache";
 
     pub fn new(api: Api, index: u32) -> Result<Self, Error> {
-        let place = match api {
-            Api::Cuda => Place::Cuda(cuda::Context::primary(index)?),
-            Api::Hip => Place::Hip(hip::Device::at(index)?),
-            Api::OpenCl => {
-                Place::OpenCl(Arc::new(opencl::Queue::new(opencl::Device::at(index as usize)?)?))
-            }
-        };
+        let place = Place::at(api, index)?;
         let facts = place.facts()?;
         // Only a GPU's traffic is counted, and a CPU takes long over a large buffer.
         let is_gpu = facts.as_ref().is_some_and(|facts| facts.is_gpu);
@@ -167,7 +192,7 @@ impl MemoryReader {
         8 * match &self.1 {
             Evictor::Cuda(_, scratch) => scratch.words,
             Evictor::Hip(_, scratch) => scratch.words,
-            Evictor::OpenCl { words, .. } => *words,
+            Evictor::LevelZero { words, .. } | Evictor::OpenCl { words, .. } => *words,
         }
     }
 

@@ -33,6 +33,7 @@ mod error;
 mod event;
 mod libraries;
 mod range;
+mod spirv;
 mod suite;
 mod target;
 mod timer;

@@ -41,6 +41,9 @@ impl<R: Receiver> Watch<R> {
                 let address = device.address().map_or(usize::MAX, |address| address.0 as usize);
                 (Backend::Hip, std::ptr::without_provenance_mut(address))
             }
+            Place::LevelZero(device) => {
+                (Backend::LevelZero, std::ptr::without_provenance_mut(device.handle))
+            }
             Place::OpenCl(queue) => (Backend::OpenCl, queue.handle),
             Place::Host => return Err(Error::BadOption("the host has only host-duration".into())),
         };

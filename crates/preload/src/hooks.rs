@@ -4,7 +4,7 @@
 
 use core::arch::naked_asm;
 use core::ffi::{CStr, c_char, c_void};
-use core::mem::{MaybeUninit, transmute};
+use core::mem::{MaybeUninit, transmute, transmute_copy};
 use core::ptr::{null, null_mut};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr};
@@ -241,12 +241,30 @@ fn caller(frame: &Frame) -> (*const c_char, *mut c_void) {
     }
 }
 
-/// Proton opens a CUPTI of its own, which fails once another copy has started.
+/// # Safety
+/// `F` must be the type of the agent's function of that name.
+unsafe fn agents_function<F: Copy>(name: &CStr) -> Option<F> {
+    // SAFETY: the launcher names the agent, and the caller vouches for the type.
+    unsafe {
+        let path = secure_getenv(c"KERNSCOPE_AGENT".as_ptr()).as_ref()?;
+        let function = libc::dlsym(libc::dlopen(path, libc::RTLD_LAZY).as_mut()?, name.as_ptr());
+        (!function.is_null()).then(|| transmute_copy(&function))
+    }
+}
+
+/// Level Zero's loader opens its tracing layer as it starts. Proton opens a CUPTI of its own, which
+/// fails once another copy has started.
 unsafe fn before_dlopen(frame: &mut Frame) {
     let path = frame.arguments[0].cast::<c_char>();
     // SAFETY: dlopen takes a string or null, and `caller` gives a string.
     unsafe {
-        if path.is_null() || libc::strstr(path, c"libcupti.so".as_ptr()).is_null() {
+        let names = |part: &CStr| !path.is_null() && !libc::strstr(path, part.as_ptr()).is_null();
+        if names(c"libze_tracing_layer.so") {
+            type Starts = unsafe extern "C" fn(*const c_char, *const c_char);
+            agents_function::<Starts>(c"kernscope_level_zero_starts")
+                .inspect(|it| it(path, caller(frame).0));
+        }
+        if !names(c"libcupti.so") {
             return;
         }
         let (claimant, _) = caller(frame);
@@ -304,18 +322,12 @@ fn wants_agent(frame: &Frame) -> bool {
     unsafe {
         let value =
             |name: &CStr| secure_getenv(name.as_ptr()).as_ref().map(|it| CStr::from_ptr(it));
-        let Some(agent) =
-            value(c"KERNSCOPE_AGENT").filter(|&it| Some(it) == value(KOKKOS_VARIABLE))
-        else {
+        if value(c"KERNSCOPE_AGENT").is_none_or(|agent| Some(agent) != value(KOKKOS_VARIABLE)) {
             return false;
-        };
-        let is_old = || {
-            let library = libc::dlopen(agent.as_ptr(), libc::RTLD_LAZY).as_mut()?;
-            let ask = libc::dlsym(library, c"kernscope_is_old_kokkos".as_ptr());
-            Some(transmute::<*mut c_void, Option<extern "C" fn(*const c_void) -> bool>>(ask)?(
-                frame.caller,
-            ))
-        };
+        }
+        type IsOld = extern "C" fn(*const c_void) -> bool;
+        let is_old =
+            || agents_function::<IsOld>(c"kernscope_is_old_kokkos").map(|it| it(frame.caller));
         value(OLD_KOKKOS_VARIABLE).is_some() || is_old() == Some(true)
     }
 }

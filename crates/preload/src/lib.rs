@@ -2,7 +2,7 @@
 //!
 //! They tell the agent when the process is about to end without running exit handlers, and when
 //! another profiler reaches for CUPTI. Until an agent attaches, each passes straight on.
-//! One more leads an old Kokkos to the agent. A second build of this crate does so for ROCm.
+//! Others lead an old Kokkos and Level Zero to the agent. A second build of this crate does so for ROCm.
 
 #![no_std]
 

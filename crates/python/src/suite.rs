@@ -42,6 +42,7 @@ pub fn run_suite(
         let mut suite = match api {
             Some(Api::Cuda) => Suite::cuda(),
             Some(Api::Hip) => Suite::hip(),
+            Some(Api::LevelZero) => Suite::level_zero(),
             Some(Api::OpenCl) => Suite::opencl(),
             None => Suite::host(),
         };

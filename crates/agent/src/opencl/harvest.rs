@@ -10,8 +10,8 @@ use kernscope_vendor::opencl::{
     CL_PROFILING_COMMAND_QUEUED, CL_PROFILING_COMMAND_START, cl_event, cl_int, info,
 };
 
-use super::clock::DeviceClock;
 use super::{below, forward, query};
+use crate::device_clock::DeviceClock;
 use crate::recorder::Recorder;
 
 /// Few enough that the driver's events are still in the cache.

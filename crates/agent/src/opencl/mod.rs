@@ -3,7 +3,6 @@
 //! Every queue is made a profiling one, and every command gets an event, which is read once it has
 //! finished. The program sees neither.
 
-mod clock;
 mod commands;
 mod harvest;
 mod layer;

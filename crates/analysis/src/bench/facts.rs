@@ -11,6 +11,7 @@ words! {
         Cuda = "cuda",
         OpenCl = "opencl",
         Hip = "hip",
+        LevelZero = "level-zero",
     }
 }
 
@@ -20,6 +21,7 @@ impl Api {
             Self::Cuda => "CUDA",
             Self::OpenCl => "OpenCL",
             Self::Hip => "HIP",
+            Self::LevelZero => "Level Zero",
         }
     }
 }

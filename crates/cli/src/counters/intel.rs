@@ -8,8 +8,11 @@ use kernscope_vendor::Error;
 use kernscope_vendor::level_zero::{self, Streamer};
 
 use super::sampler::{Gpu, Sampler, Vendor};
+use super::tiles::Tiles;
 
 const SET_VARIABLE: &str = "KERNSCOPE_METRIC_SET";
+/// Set to 1, for a program that gives its work to the tiles of a device and not to the whole.
+const TILES_VARIABLE: &str = "KERNSCOPE_SUB_DEVICES";
 const USUAL_SET: &str = "ComputeBasic";
 /// Each by its names in three generations.
 const ACTIVE: [&str; 3] = ["EuActive", "XveActive", "XVE_ACTIVE"];
@@ -38,7 +41,21 @@ pub fn gpus() -> Result<Vec<Gpu>> {
         let device = Device { name: own.name.clone(), key: own.uuid.clone(), ..Device::default() };
         Gpu { ordinal, device, has_others: false, vendor: Vendor::Intel(own) }
     };
-    Ok((0..).zip(level_zero::Device::all().map_err(explained)?).map(gpu).collect())
+    let (mut all, by_tile) =
+        (Vec::new(), std::env::var_os(TILES_VARIABLE).is_some_and(|it| it == "1"));
+    for device in level_zero::Device::all().map_err(explained)? {
+        let tiles = if by_tile { device.tiles().map_err(explained)? } else { Vec::new() };
+        all.extend(if tiles.is_empty() { vec![device] } else { tiles });
+    }
+    Ok((0..).zip(all).map(gpu).collect())
+}
+
+pub fn sampler(device: &level_zero::Device, period: Nanos) -> Result<Box<dyn Sampler>> {
+    let start = |it: &level_zero::Device| Ok(Box::new(Streamed::start(it, period)?) as _);
+    match &device.tiles().map_err(explained)?[..] {
+        [] => start(device),
+        tiles => Ok(Box::new(Tiles::new(tiles.iter().map(start).collect::<Result<_>>()?))),
+    }
 }
 
 /// Where a report has each metric.
@@ -52,7 +69,7 @@ struct Places {
     written: Option<usize>,
 }
 
-pub struct Streamed {
+struct Streamed {
     streamer: Streamer,
     places: Places,
     period: Nanos,
@@ -91,7 +108,7 @@ impl Places {
 }
 
 impl Streamed {
-    pub fn start(device: &level_zero::Device, period: Nanos) -> Result<Self> {
+    fn start(device: &level_zero::Device, period: Nanos) -> Result<Self> {
         let wanted = std::env::var(SET_VARIABLE).unwrap_or(USUAL_SET.into());
         let sets = device.metric_sets().map_err(explained)?;
         let set = sets.iter().find(|set| set.name == wanted).with_context(|| {

@@ -12,6 +12,7 @@ pub mod metrics;
 mod nvidia;
 mod sampler;
 mod station;
+mod tiles;
 
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;

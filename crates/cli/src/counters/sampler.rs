@@ -54,7 +54,7 @@ impl Gpu {
     pub fn sampler(&self, period: Nanos) -> Result<Box<dyn Sampler>> {
         Ok(match &self.vendor {
             Vendor::Nvidia(gpu) => Box::new(nvidia::PmSamples::start(self, gpu, period)?),
-            Vendor::Intel(device) => Box::new(intel::Streamed::start(device, period)?),
+            Vendor::Intel(device) => intel::sampler(device, period)?,
             Vendor::Amd(meter) => Box::new(amd::Polled::start(meter, period)?),
         })
     }

@@ -75,7 +75,7 @@ fn check_bytes((row, size): (KernelRow, u64)) -> Result<String> {
     };
     let seen = format!("A kernel that reads {} counted {}.", bytes(size), bytes(read.value as u64));
     let is_plausible = PLAUSIBLE_SHARE_READ.contains(&(read.value / size as f64));
-    ensure!(is_plausible, "{seen} Stop the other programs that `nvidia-smi` lists on this GPU.");
+    ensure!(is_plausible, "{seen} Stop the other programs on this GPU.");
     Ok(seen)
 }
 

@@ -86,6 +86,10 @@ fn no_driver(api: Api, error: &kernscope::Error) -> Check {
         (Api::Hip, _) => {
             (Outcome::Skipped, "If there is an AMD GPU, install its driver and ROCm 7")
         }
+        (Api::LevelZero, _) => (
+            Outcome::Skipped,
+            "If there is an Intel GPU, install libze1 and libze-intel-gpu1, and join the render group",
+        ),
         (Api::OpenCl, true) => (
             Outcome::Skipped,
             "For OpenCL, install a loader (ocl-icd-libopencl1) and put `libnvidia-opencl.so.1` in \
@@ -110,7 +114,11 @@ fn examine(api: Api, facts: &DeviceFacts, is_sampled: bool) -> Vec<Check> {
             checks::sampled,
         ),
         ("exact counters", not_cuda, checks::exact),
-        ("PC sampling", unless(api != Api::OpenCl, "It needs CUDA or HIP."), checks::pc_sampling),
+        (
+            "PC sampling",
+            unless(matches!(api, Api::Cuda | Api::Hip), "It needs CUDA or HIP."),
+            checks::pc_sampling,
+        ),
     ];
     let check = |(name, obstacle, attempt): (_, Option<&str>, checks::Attempt)| {
         let (outcome, detail) = match obstacle.ok_or_else(|| attempt(api, facts)) {

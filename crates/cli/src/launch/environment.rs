@@ -40,6 +40,7 @@ pub fn inject(program: &mut Command, libraries: &Libraries, directory: &Path, ra
             .env("ROCP_TOOL_LIBRARIES", tools)
             .env(kernscope_vendor::rocm::LIBRARY_VARIABLE, sdk);
     }
+    program.env(kernscope_vendor::level_zero::tracing::LAYER_VARIABLE, "1");
     inject_into_kokkos(program, libraries, &ranges.kokkos);
     if ranges.torch_ops {
         inject_into_python(program, libraries);

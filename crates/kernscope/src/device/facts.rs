@@ -5,8 +5,8 @@ use std::sync::Mutex;
 
 use kernscope_analysis::bench::{Api, CounterSupport, DeviceFacts, Precision};
 use kernscope_vendor::cuda::{Attribute, Driver};
-use kernscope_vendor::hip;
 use kernscope_vendor::opencl::{self, *};
+use kernscope_vendor::{hip, level_zero};
 
 use crate::Error;
 use crate::watch::lock;
@@ -123,6 +123,37 @@ pub fn hip(device: hip::Device) -> Result<DeviceFacts, Error> {
         memory_bus_bits: known(Attribute::MemoryBusWidth),
         l2_bytes: wide(Attribute::L2CacheSize),
         ecc: device.attribute(Attribute::EccEnabled).map(|enabled| enabled != 0),
+        ..DeviceFacts::default()
+    })
+}
+
+/// A core is an Xe-core. The memory's clock and width do not give its peak.
+pub fn level_zero(device: &level_zero::Device) -> Result<DeviceFacts, Error> {
+    let (facts, all) = (device.facts()?, level_zero::Device::all()?);
+    let (own, version) = (&facts.properties, facts.driver_version);
+    let known = |value: u32| Some(value).filter(|&value| value > 0);
+    let hertz = |megahertz| known(megahertz).map(|it| u64::from(it) * 1_000_000);
+    Ok(DeviceFacts {
+        api: Some(Api::LevelZero),
+        index: all.iter().position(|other| other.handle == device.handle).unwrap_or(0) as u32,
+        name: device.name.clone(),
+        is_gpu: true,
+        uuid: Some(device.uuid.clone()),
+        driver: format!(
+            "Level Zero {}.{}.{}",
+            version >> 24,
+            version >> 16 & 0xff,
+            version & 0xffff
+        ),
+        sm_count: known(own.slices * own.cores_per_slice),
+        clock_hz: hertz(own.megahertz),
+        max_threads_per_block: known(facts.threads_per_group),
+        shared_bytes_per_block: known(facts.local_bytes).map(u64::from),
+        memory_bytes: Some(facts.memory_bytes).filter(|&it| it > 0),
+        memory_clock_hz: hertz(facts.memory_megahertz),
+        memory_bus_bits: known(facts.memory_bus_bits),
+        l2_bytes: Some(facts.cache_bytes).filter(|&it| it > 0),
+        ecc: Some(own.flags & level_zero::Setting::ZE_DEVICE_PROPERTY_FLAG_ECC.0 != 0),
         ..DeviceFacts::default()
     })
 }

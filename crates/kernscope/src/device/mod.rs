@@ -8,7 +8,7 @@ use std::ffi::c_void;
 
 use kernscope_analysis::bench::{Api, DeviceFacts};
 use kernscope_vendor::nvml::{Clock, Gpu, Reason};
-use kernscope_vendor::{cuda, hip, opencl};
+use kernscope_vendor::{cuda, hip, level_zero, opencl};
 use serde::Serialize;
 pub use settings::ClockLock;
 pub use undo::Setting;
@@ -49,7 +49,7 @@ const REASONS: [(Reason, &str); 9] = [
 ];
 
 impl Device {
-    /// CUDA's devices, then OpenCL's, then HIP's. An API that is not installed has none.
+    /// The devices of CUDA, OpenCL, HIP and Level Zero. An API that is not installed has none.
     pub fn all() -> Vec<Self> {
         Api::ALL.iter().flat_map(|&api| Self::of(api).unwrap_or_default()).collect()
     }
@@ -59,6 +59,7 @@ impl Device {
         match api {
             Api::Cuda => (0..cuda::Driver::started()?.device_count()?).map(Self::cuda).collect(),
             Api::Hip => hip::Device::all()?.into_iter().map(Self::of_hip).collect(),
+            Api::LevelZero => level_zero::Device::all()?.iter().map(Self::of_level_zero).collect(),
             Api::OpenCl => Ok(opencl::Device::all()?.into_iter().map(Self::of_opencl).collect()),
         }
     }
@@ -70,6 +71,10 @@ impl Device {
 
     pub(crate) fn of_hip(device: hip::Device) -> Result<Self, Error> {
         Ok(Self { facts: facts::hip(device)?, opencl: None })
+    }
+
+    pub(crate) fn of_level_zero(device: &level_zero::Device) -> Result<Self, Error> {
+        Ok(Self { facts: facts::level_zero(device)?, opencl: None })
     }
 
     pub(crate) fn of_opencl(device: opencl::Device) -> Self {

@@ -118,6 +118,11 @@ impl<'a> Suite<'a> {
         Self::new(Some(Api::Hip))
     }
 
+    /// Each case runs on every Level Zero device, unless the flags choose, and makes its own lists.
+    pub fn level_zero() -> Self {
+        Self::new(Some(Api::LevelZero))
+    }
+
     /// Each case makes a queue for [`Case::device`], and sets it as its bench's target.
     pub fn opencl() -> Self {
         Self::new(Some(Api::OpenCl))
@@ -248,11 +253,18 @@ impl<'a> Suite<'a> {
 /// A failure, even a panic, costs only its own case.
 fn run_case(function: &mut Function, mut case: Case) -> CaseResult {
     let outcome = catch_unwind(AssertUnwindSafe(|| {
-        if let Some(device) = case.device.filter(|device| device.facts.api != Some(Api::OpenCl)) {
-            device.set_active()?;
-            let target =
-                if device.facts.api == Some(Api::Hip) { Target::hip } else { Target::cuda };
-            case.bench.target = target(device.facts.index);
+        if let Some(device) = case.device {
+            let index = device.facts.index;
+            match device.facts.api {
+                Some(Api::Cuda) => {
+                    case.bench.target = device.set_active().map(|()| Target::cuda(index))?
+                }
+                Some(Api::Hip) => {
+                    case.bench.target = device.set_active().map(|()| Target::hip(index))?
+                }
+                Some(Api::LevelZero) => case.bench.target = Target::level_zero(index),
+                Some(Api::OpenCl) | None => {}
+            }
         }
         function(&mut case)
     }));

@@ -1,61 +1,12 @@
-// A Level Zero driver for the real loader: one GPU with metric streamers, and with STANDIN_TILES, two tiles.
-//
-// Its last device has STANDIN_UUID. STANDIN_ACTIVITY holds each time at which the rates changed, with
-// the new ones. STANDIN_NAMES is the generation of its metrics' names, and STANDIN_FAIL a call to fail.
-#include <fcntl.h>
-#include <level_zero/ze_ddi.h>
-#include <level_zero/zes_ddi.h>
-#include <level_zero/zet_ddi.h>
-#include <unistd.h>
-
-#include <algorithm>
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
-#include <ctime>
-#include <vector>
+// Metric streamers. STANDIN_ACTIVITY holds each time at which the last device's rates changed, with the
+// new ones. STANDIN_NAMES is the generation of the metrics' names.
 
 // A wrap of the timer falls within every test.
 constexpr uint64_t WRAP = 700000000, METRICS = 7;
 struct Report { uint64_t end, length; double active, stall; };
-struct Change { double time, active, stall; };
 struct _zet_metric_streamer_handle_t { uintptr_t device; uint64_t next, period, reads; };
 static uintptr_t active_sets[4];
 
-static uint64_t now() {
-  timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec * 1000000000ul + time.tv_nsec;
-}
-static bool is_last(uintptr_t device) { return device == (getenv("STANDIN_TILES") ? 3 : 1); }
-
-template <class Handle> static ze_result_t list(uint32_t* count, Handle* handles, uintptr_t first, uint32_t all) {
-  *count = *count ? std::min(*count, all) : all;
-  for (uint32_t i = 0; handles && i < *count; i++) handles[i] = Handle(first + i);
-  return ZE_RESULT_SUCCESS;
-}
-
-#define CALL(name, ...)                 \
-  static ze_result_t name(__VA_ARGS__) { \
-    if (getenv("STANDIN_FAIL") && !strcmp(getenv("STANDIN_FAIL"), #name)) return ZE_RESULT_ERROR_UNKNOWN;
-#define REQUIRE(condition) if (!(condition)) abort();
-#define DONE return ZE_RESULT_SUCCESS; }
-
-CALL(init, ze_init_flags_t) DONE
-CALL(drivers, uint32_t* count, ze_driver_handle_t* all) return list(count, all, 1, 1); }
-CALL(devices, ze_driver_handle_t, uint32_t* count, ze_device_handle_t* all) return list(count, all, 1, 1); }
-CALL(tiles, ze_device_handle_t, uint32_t* count, ze_device_handle_t* all) return list(count, all, 2, getenv("STANDIN_TILES") ? 2 : 0); }
-CALL(device_properties, ze_device_handle_t device, ze_device_properties_t* it)
-  REQUIRE(it->stype == ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES && !it->pNext)
-  strcpy(it->name, "Stand-in Xe");
-  for (int i = 0; i < 16; i++) sscanf(getenv("STANDIN_UUID") + 2 * i, "%2hhx", it->uuid.id + i);
-  it->uuid.id[15] += !is_last(uintptr_t(device));
-DONE
-CALL(create_context, ze_driver_handle_t, const ze_context_desc_t* it, ze_context_handle_t* context)
-  REQUIRE(it->stype == ZE_STRUCTURE_TYPE_CONTEXT_DESC && !it->flags)
-  *context = ze_context_handle_t(new char);
-DONE
-CALL(destroy_context, ze_context_handle_t) DONE
 // Set 1 is for queries, 2 is its twin for time, and 3 is another.
 CALL(sets, ze_device_handle_t, uint32_t* count, zet_metric_group_handle_t* all)
   return getenv("ZET_ENABLE_METRICS") ? list(count, all, 1, 3) : ZE_RESULT_ERROR_UNSUPPORTED_FEATURE;
@@ -81,7 +32,8 @@ DONE
 // The period that it grants is not quite the one asked for.
 CALL(open_streamer, ze_context_handle_t, ze_device_handle_t device, zet_metric_group_handle_t set, zet_metric_streamer_desc_t* it,
      ze_event_handle_t, zet_metric_streamer_handle_t* streamer)
-  REQUIRE(it->stype == ZET_STRUCTURE_TYPE_METRIC_STREAMER_DESC && active_sets[uintptr_t(device)] == uintptr_t(set) && uintptr_t(set) > 1)
+  REQUIRE(it->stype == ZET_STRUCTURE_TYPE_METRIC_STREAMER_DESC && (uintptr_t(device) > 1) == bool(getenv("STANDIN_TILES")) &&
+          active_sets[uintptr_t(device)] == uintptr_t(set) && uintptr_t(set) > 1)
   it->samplingPeriod = it->samplingPeriod * 0.85;
   *streamer = new _zet_metric_streamer_handle_t{uintptr_t(device), now(), it->samplingPeriod};
 DONE
@@ -116,17 +68,3 @@ CALL(calculate, zet_metric_group_handle_t, zet_metric_group_calculation_type_t k
     whole(it->length), percent(100), percent(it->active), percent(it->stall), percent((it->active + it->stall) / 2), whole(it->stall * it->length), whole(it->end % WRAP);
   *count = reports * METRICS;
 DONE
-
-// The loader asks for every table, and the build lists them in tables.h.
-template <class Table> static void fill(Table&) {}
-static void fill(ze_global_dditable_t& it) { it.pfnInit = init; }
-static void fill(ze_driver_dditable_t& it) { it.pfnGet = drivers; }
-static void fill(ze_device_dditable_t& it) { it.pfnGet = devices, it.pfnGetSubDevices = tiles, it.pfnGetProperties = device_properties; }
-static void fill(ze_context_dditable_t& it) { it.pfnCreate = create_context, it.pfnDestroy = destroy_context; }
-static void fill(zet_context_dditable_t& it) { it.pfnActivateMetricGroups = activate; }
-static void fill(zet_metric_group_dditable_t& it) { it.pfnGet = sets, it.pfnGetProperties = set_properties, it.pfnCalculateMetricValues = calculate; }
-static void fill(zet_metric_dditable_t& it) { it.pfnGet = metrics, it.pfnGetProperties = metric_properties; }
-static void fill(zet_metric_streamer_dditable_t& it) { it.pfnOpen = open_streamer, it.pfnClose = close_streamer, it.pfnReadData = read_reports; }
-#define TABLE(function, Table) \
-  extern "C" ze_result_t function(ze_api_version_t, Table* table) { return fill(*table), ZE_RESULT_SUCCESS; }
-#include "tables.h"

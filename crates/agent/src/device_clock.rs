@@ -1,7 +1,7 @@
 //! Maps a device's clock to the host's.
 //!
-//! A command's `QUEUED` time falls within its enqueue call, so timing that call on the host bounds
-//! the offset between the clocks. The estimate moves only as far as a bound proves it wrong, which
+//! A call in which the device's clock is read, such as an OpenCL enqueue, bounds the offset between
+//! the clocks. The estimate moves only as far as a bound proves it wrong, which
 //! follows both drift and steps.
 
 use kernscope_format::Time;
