@@ -11,7 +11,6 @@ from harness import KERNSCOPE, execute
 from opencl_checks import OpenClChecks
 from pytest import approx
 
-
 RUNTIME = Path(os.environ["KERNSCOPE_TEST_INTEL_OPENCL"])
 # Each kernel tells the stand-in what it is to count, for as long as the kernel takes.
 PROGRAM = """
