@@ -49,15 +49,17 @@ def environment(installed, tmp_path):
     }
 
 
-def program(script, installed):
-    prelude = f"import os, time\nfrom hip import *\ncode = load({str(installed / 'code')!r})\n"
+def program(script, installed, first=""):
+    """`first` runs before any code is loaded."""
+    prelude = f"import os, time\nfrom hip import *\n{textwrap.dedent(first)}\n"
+    prelude += f"code = load({str(installed / 'code')!r})\n"
     return [sys.executable, "-c", prelude + textwrap.dedent(script)]
 
 
 @pytest.fixture
 def hip(profile_with, installed, environment):
-    def run(script, *flags, status=0, **env):
-        command = program(script, installed)
+    def run(script, *flags, status=0, first="", **env):
+        command = program(script, installed, first)
         return profile_with(flags, *command, status=status, env=environment | env)
 
     return run
@@ -87,6 +89,7 @@ def line_of(mark):
 def test_kernels_copies_memory_and_launches(hip):
     run = hip(f"""
         runtime.hipFree(allocate(8 << 20))
+        assert not allocate(1 << 40)
         small, host = allocate(2 << 20), bytes(1 << 20)
         runtime.hipMemcpyHtoD(small, host, c_long(1 << 20))
         for _ in range(20):
@@ -105,6 +108,60 @@ def test_kernels_copies_memory_and_launches(hip):
     assert (shape["grid"][0], shape["block"][0], shape["registers"]) == (25600, 64, 32)
     assert (shape["static_shared_bytes"], shape["dynamic_shared_bytes"]) == (128, 256)
     assert {it["thread"] for it in run.trace()} == {run.json["processes"][0]["pid"]}
+
+
+@pytest.mark.parametrize(
+    ("target", "accumulators", "registers"), [(90008, 24, 24), (90500, 8, 32), (90500, 0, None)]
+)
+def test_what_the_sdk_says_of_a_chip_is_put_right(hip, target, accumulators, registers):
+    chip = dict(STANDIN_TARGET=target, STANDIN_ACCUMULATORS=accumulators, STANDIN_PRODUCT="unknown")
+    run = hip("launch(code, 'latency')", **chip)
+    assert run.report("-g", "shape")["kernels"][0]["shape"].get("registers") == registers
+    assert run.json["devices"][0]["name"] == "gfx90a"
+
+
+def test_the_sdks_buffers_stay_small_and_lose_nothing(hip):
+    first = """
+        resident = lambda: int(open("/proc/self/statm").read().split()[1]) * 4096
+        before, _, after = resident(), sdk(), resident()
+    """
+    script = "print(after - before)\nfor _ in range(2000): launch(code, 'latency', 1)"
+    run = hip(script, "--hotspots", first=first)
+    run.assert_exactly({"latency": 2000})
+    assert int(run.stdout) < 64 * MIB
+
+
+@pytest.mark.parametrize("flags", [[], ["--hotspots"]])
+def test_a_child_that_is_forked_after_the_tool_has_started_is_traced(hip, flags):
+    first = """
+        sdk()
+        if os.fork():
+            raise SystemExit(os.wait()[1])
+        roctx(PUSH, "worker")
+    """
+    run = hip("launch(code, 'latency', 100), roctx(POP)", *flags, first=first)
+    run.assert_exactly({"latency": 1})
+    assert run.tree_of("self_device_ns") == {"worker": 100 * US}
+    assert ("spawn" in run.summary) == bool(flags)
+
+
+def test_the_sdk_is_left_alone_by_an_exit_handler_that_follows_its_own(hip):
+    first = """
+        late = ctypes.CDLL(os.environ["KERNSCOPE_AGENT"]).kokkosp_profile_event
+        libc = ctypes.CDLL(None)
+        libc.strdup.restype = c_void_p
+        libc.__cxa_atexit(late, c_void_p(libc.strdup(b"late")), None)
+        sdk()
+        raise SystemExit
+    """
+    assert "vendor_library_failed" not in hip("", first=first).notices
+
+
+@pytest.mark.parametrize("scope", ["RTLD_LOCAL", "RTLD_GLOBAL"])
+def test_a_program_may_load_a_copy_of_the_sdk_of_its_own(hip, installed, tmp_path, scope):
+    own = shutil.copy(installed / "librocprofiler-sdk.so.1", tmp_path)
+    run = hip("launch(code, 'latency')", first=f"ctypes.CDLL({own!r}, ctypes.{scope})")
+    run.assert_exactly({"latency": 1})
 
 
 def test_roctx_ranges_own_the_device_time(hip):
@@ -197,14 +254,27 @@ MIXED = f"""
 """
 
 
-def test_counters_go_to_each_kernel(hip):
-    run = hip(MIXED, "--counters")
+@pytest.mark.parametrize("env", [{}, {"STANDIN_UNPRIVILEGED": 1}])
+def test_counters_go_to_each_kernel(hip, env):
+    run = hip(MIXED, "--counters", **env)
     for kernel, figures in {
         "latency": dict(stall_percent=90, occupancy_percent=50, dram_percent_of_peak=800 / 10.24),
         "chain<9>": dict(active_percent=80, idle_percent=10, tensor_percent=70),
     }.items():
         assert {name: run.counter(kernel, name) for name in figures} == approx(figures, abs=2)
     assert run.kernels["latency"]["verdict"]["kind"] == "memory_bound" and run.complete
+
+
+def test_a_gpu_that_counts_no_waves_is_not_taken_for_an_idle_one(hip):
+    first = 'os.environ["STANDIN_FAIL"] = "configure_device_counting_service=1"'
+    run = hip(MIXED, "--counters", first=first, STANDIN_UNPRIVILEGED=1)
+    assert run.calls["latency"] == 150 and not run.kernels["latency"].get("counters")
+    assert "may go uncounted" in " ".join(run.summary.split())
+
+
+def test_an_mi300_has_both_reads_and_writes(hip):
+    run = hip(MIXED, "--counters", STANDIN_TARGET=90402)
+    assert run.counter("latency", "dram_percent_of_peak") == approx(800 / 20.48, abs=2)
 
 
 def test_counters_that_do_not_fit_are_left_out(hip):
@@ -228,6 +298,8 @@ def test_counters_that_do_not_fit_are_left_out(hip):
                 "query_record_counter_id",
             ]
         ),
+        ("--counters", {"STANDIN_NO_CONFIG": 1}, "GRBM_COUNT"),
+        ("--hotspots", {"STANDIN_FAIL": "query_pc_sampling_agent_configurations=28"}, "driver"),
         ("--counters=exact", {}, "takes an NVIDIA GPU"),
         ("--hotspots", {"STANDIN_METHODS": 0}, "MI200"),
     ],
@@ -329,6 +401,18 @@ def test_elsewhere_events_time_all_streams(installed, environment):
     done = execute(*program(TIMED, installed), env=environment)
     median, total, used = done.stdout.split()
     assert float(median) > 300e-6 and float(total) > 600e-6 and used == "events"
+
+
+def test_a_failure_of_ours_is_not_left_for_the_program_to_find(installed, environment):
+    script = """
+        import kernscope
+        try:
+            kernscope.bench(lambda: launch(code, "latency"), device=0)
+        except Exception as error:
+            print(runtime.hipGetLastError(), error)
+    """
+    done = execute(*program(script, installed), env=environment | {"STANDIN_MEMORY": MIB})
+    assert done.stdout.startswith("0 ") and "hipMalloc failed" in done.stdout, done.stderr
 
 
 def test_devices_and_the_doctor(environment):

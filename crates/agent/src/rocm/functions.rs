@@ -4,6 +4,7 @@ use foldhash::HashMap;
 use kernscope_format::CallClass;
 use kernscope_vendor::rocm::Operation;
 
+#[derive(Clone)]
 pub struct Functions(HashMap<i32, (String, CallClass)>);
 
 impl Functions {

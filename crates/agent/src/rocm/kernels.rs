@@ -12,7 +12,8 @@ use crate::text::bytes_of;
 struct Kernel {
     symbol: Box<[u8]>,
     code_object: u64,
-    registers: u32,
+    vector_registers: u32,
+    accumulator_registers: u32,
     static_bytes: u32,
 }
 
@@ -35,7 +36,8 @@ impl Kernels {
             // That is its descriptor's name.
             symbol: name.strip_suffix(b".kd").unwrap_or(name).into(),
             code_object: symbol.code_object,
-            registers: symbol.vector_registers.saturating_add(symbol.accumulator_registers),
+            vector_registers: symbol.vector_registers,
+            accumulator_registers: symbol.accumulator_registers,
             static_bytes: symbol.group_bytes,
         };
         self.by_id.insert(symbol.id, kernel);
@@ -67,13 +69,14 @@ impl Kernels {
         self.in_flight.remove(&shape.dispatch);
         let (unknown, (device, context)) = (Kernel::default(), tracer.device(log, shape.agent)?);
         let kernel = self.by_id.get(&shape.kernel).unwrap_or(&unknown);
+        let gpu = &tracer.gpus[context as usize - 1];
         let op = Op {
             kind: OpKind::Kernel,
             name: log.catalog.name(&kernel.symbol),
             grid_unit: GridUnit::Threads,
             grid: shape.grid.map(u64::from),
             block: shape.workgroup,
-            registers: kernel.registers,
+            registers: gpu.registers(kernel.vector_registers, kernel.accumulator_registers),
             static_shared_bytes: kernel.static_bytes,
             dynamic_shared_bytes: shape.group_bytes.saturating_sub(kernel.static_bytes),
             local_bytes_per_thread: shape.private_bytes,

@@ -16,9 +16,11 @@ const STOP: Operation = Operation::MARKER_CORE_API_ID_roctxRangeStop;
 pub const OF_RANGES: [Operation; 5] = [MARK, PUSH, POP, START, STOP];
 pub const OF_NAMES: [Operation; 1] = [Operation::MARKER_NAME_API_ID_roctxNameOsThread];
 
+/// The child of a fork has no tracer until it uses a device, and so no started ranges.
+///
 /// # Safety
 /// `marker` must be the event's payload.
-pub unsafe fn add(tracer: &Tracer, event: Event, marker: &Marker) {
+pub unsafe fn add(tracer: Option<&Tracer>, event: Event, marker: &Marker) {
     // A started range has its id only at the call's exit.
     if event.phase != Setting::CALLBACK_PHASE_EXIT {
         return;
@@ -33,12 +35,14 @@ pub unsafe fn add(tracer: &Tracer, event: Event, marker: &Marker) {
         }
         POP => _ = lane.pop(Stack::ROCTX),
         STOP => {
-            let key = lock(&tracer.started_ranges).remove(&(marker.argument as u64));
+            let key =
+                tracer.and_then(|it| lock(&it.started_ranges).remove(&(marker.argument as u64)));
             key.into_iter().for_each(|key| lane.end(key));
         }
         operation => match (operation, name(lane)) {
             (PUSH, name) => lane.push(Stack::ROCTX, RangeClass::Region, name, 0),
             (START, name) => {
+                let Some(tracer) = tracer else { return };
                 let key = lane.start(name);
                 lock(&tracer.started_ranges).insert(marker.result, key);
             }

@@ -132,6 +132,8 @@ impl<Clock: Fn(u64) -> Time> Reader<'_, Clock> {
 
     fn memory(&mut self, record: &Allocation) -> Option<()> {
         let (change, device) = match record.operation {
+            // One that failed has a record too, with the size that was asked for.
+            _ if record.address == 0 => return None,
             Operation::MEMORY_ALLOCATION_ALLOCATE | Operation::MEMORY_ALLOCATION_VMEM_ALLOCATE => {
                 (MemoryChange::Allocated, self.tracer.device(self.log, record.agent)?.0)
             }

@@ -1,19 +1,25 @@
 //! The tool's life: rocprofiler-sdk configures, initialises, calls back and finalises it.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::sync::Mutex;
+use std::ptr::NonNull;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, OnceLock};
 
 use kernscope_format::NoticeKind;
 use kernscope_vendor::Error;
+use kernscope_vendor::rocm::counting::{COUNTED_VARIABLE, allow_counting};
 use kernscope_vendor::rocm::{
-    Buffered, Called, Client, Enqueue, Event, Operation, Sdk, Setting, Tool, with_fix,
+    Buffer, Buffered, Called, Client, Context, Enqueue, Event, Gpu, Operation, Sdk, Setting, Tool,
+    with_fix,
 };
 
 use super::{Control, Functions, GUARD, Hotspots, TRACER, Tracer, markers, records};
 use crate::process::lock;
 use crate::recorder::{Flush, Recorder};
+
+/// The tracer that the library initialised. The child of a fork still has it.
+static FIRST: OnceLock<&Tracer> = OnceLock::new();
 
 /// A small library has the name that ROCm looks for, and calls this. ROCm ends a program in which
 /// that name is visible and the SDK is missing, and Kokkos makes all of the agent's visible.
@@ -42,21 +48,22 @@ unsafe extern "C" fn kernscope_rocprofiler_configure(
     accepted.flatten().unwrap_or(std::ptr::null())
 }
 
-extern "C" fn initialize(_: *const c_void, _: usize) -> c_int {
-    GUARD.run(|| {
-        let recorder = Recorder::get()?;
-        if let Err(error) = start(recorder) {
-            let message = format!("HIP was not traced: {}", with_fix(&error));
-            recorder.log().notice(NoticeKind::VendorLibraryFailed, message);
-        }
-        recorder.store_notes();
-        Some(())
-    });
+extern "C" fn initialize(finalizer: *const c_void, _: usize) -> c_int {
+    // SAFETY: the library passes a function of its own, and its version has been checked.
+    GUARD.run(|| attempt(|recorder| start(recorder, unsafe { Sdk::having(finalizer) }?)));
     0
 }
 
-fn start(recorder: &'static Recorder) -> Result<(), Error> {
-    let sdk = Sdk::calling()?;
+fn attempt(begin: impl FnOnce(&'static Recorder) -> Result<(), Error>) {
+    let Some(recorder) = Recorder::get() else { return };
+    if let Err(error) = begin(recorder) {
+        let message = format!("HIP was not traced: {}", with_fix(&error));
+        recorder.log().notice(NoticeKind::VendorLibraryFailed, message);
+    }
+    recorder.store_notes();
+}
+
+fn start(recorder: &'static Recorder, sdk: Sdk) -> Result<(), Error> {
     let (gpus, functions) = (sdk.gpus()?, Functions::new(sdk.hip_functions()?));
     let (lasting, context) = (sdk.context()?, sdk.context()?);
     let buffer = sdk.buffer(context, records::on_records)?;
@@ -74,9 +81,45 @@ fn start(recorder: &'static Recorder) -> Result<(), Error> {
     for kind in [Buffered::KERNEL_DISPATCH, Buffered::MEMORY_COPY, Buffered::MEMORY_ALLOCATION] {
         sdk.record(context, kind, &[], buffer)?;
     }
-    let (tracer, _) = TRACER.set(Tracer {
+    let counted =
+        gpus.iter().find(|gpu| gpu.is_visible && std::env::var_os(COUNTED_VARIABLE).is_some());
+    if let Some(Err(error)) = counted.map(|gpu| allow_counting(&sdk, gpu)) {
+        let message = format!("HIP's queues may go uncounted: {}", with_fix(&error));
+        recorder.log().notice(NoticeKind::CountersMissing, message);
+    }
+    let hotspots = Hotspots::start(recorder, &sdk, &gpus);
+    let tracer = install(recorder, sdk, gpus, functions, (context, buffer), hotspots);
+    FIRST.get_or_init(|| tracer);
+    tracer.sdk.switch(lasting, true)?;
+    tracer.apply(&mut lock(&tracer.control))
+}
+
+/// ROCm starts its tools as soon as a program's code is mapped, and not again after a fork. A child
+/// can use a device only if its parent had not, so the buffer has nothing of the parent's.
+fn resume(recorder: &'static Recorder, first: &Tracer) -> Result<(), Error> {
+    if first.hotspots.is_some() {
+        let message = "PC sampling stays with a parent that forks. Start processes by exec, as \
+                       Python's spawn method does.";
+        recorder.log().notice(NoticeKind::HotspotsMissing, message.into());
+    }
+    // SAFETY: it is loaded already.
+    let sdk = unsafe { Sdk::load(&first.sdk.path) }?;
+    let (gpus, functions) = (first.gpus.clone(), first.functions.clone());
+    let tracer = install(recorder, sdk, gpus, functions, (first.context, first.buffer), None);
+    tracer.apply(&mut lock(&tracer.control))
+}
+
+fn install(
+    recorder: &'static Recorder,
+    sdk: Sdk,
+    gpus: Vec<Gpu>,
+    functions: Functions,
+    (context, buffer): (Context, Buffer),
+    hotspots: Option<Hotspots>,
+) -> &'static Tracer {
+    let (tracer, is_new) = TRACER.set(Tracer {
         recorder,
-        hotspots: Hotspots::start(recorder, &sdk, &gpus),
+        hotspots,
         sdk,
         gpus,
         functions,
@@ -87,10 +130,11 @@ fn start(recorder: &'static Recorder) -> Result<(), Error> {
         control: Mutex::new(Control { is_wanted_by_run: true, ..Control::default() }),
         is_finalizing: AtomicBool::new(false),
     });
-    recorder.add_source(tracer);
-    tracer.describe_devices();
-    tracer.sdk.switch(lasting, true)?;
-    tracer.apply(&mut lock(&tracer.control))
+    if is_new {
+        recorder.add_source(tracer);
+        tracer.describe_devices();
+    }
+    tracer
 }
 
 extern "C" fn finalize(_: usize) {
@@ -99,30 +143,36 @@ extern "C" fn finalize(_: usize) {
     let _ = tracer.sdk.flush(tracer.buffer);
     tracer.is_finalizing.store(true, Relaxed);
     tracer.recorder.flush(Flush::Exit);
+    // There may have been no thread to note it, and a later exit handler may start one.
+    lock(&tracer.control).is_finalized = true;
 }
 
 /// On the program's threads.
 unsafe extern "C" fn on_event(event: Event, _: *mut u64, _: usize) {
     GUARD.run(|| {
-        let tracer = TRACER.get().filter(|_| !event.payload.is_null())?;
-        let is_entry = event.phase == Setting::CALLBACK_PHASE_ENTER;
+        let (payload, is_entry) =
+            (NonNull::new(event.payload.cast_mut())?, event.phase == Setting::CALLBACK_PHASE_ENTER);
+        if TRACER.get().is_none() && event.kind == Called::CODE_OBJECT && is_entry {
+            FIRST.get().inspect(|first| attempt(|recorder| resume(recorder, first)));
+        }
+        let tracer = TRACER.get();
         // SAFETY: the kind and the operation say what the payload is, and it lives until we return.
         unsafe {
             match (event.kind, event.operation) {
                 (Called::MARKER_CORE_API | Called::MARKER_NAME_API, _) => {
-                    markers::add(tracer, event, &*event.payload.cast())
+                    markers::add(tracer, event, payload.cast().as_ref())
                 }
                 _ if !is_entry => {}
                 (Called::KERNEL_DISPATCH, _) => {
-                    lock(&tracer.kernels).enqueued(&(*event.payload.cast::<Enqueue>()).shape)
+                    lock(&tracer?.kernels).enqueued(&payload.cast::<Enqueue>().as_ref().shape)
                 }
                 (Called::CODE_OBJECT, Operation::CODE_OBJECT_LOAD) => {
                     // The runtime loads code of its own as soon as it uses a device.
-                    tracer.recorder.start();
-                    tracer.hotspots.iter().for_each(|it| it.loaded(&*event.payload.cast()));
+                    tracer?.recorder.start();
+                    tracer?.hotspots.iter().for_each(|it| it.loaded(payload.cast().as_ref()));
                 }
                 (Called::CODE_OBJECT, _) => {
-                    lock(&tracer.kernels).registered(&*event.payload.cast())
+                    lock(&tracer?.kernels).registered(payload.cast().as_ref())
                 }
                 _ => {}
             }

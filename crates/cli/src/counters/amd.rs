@@ -43,7 +43,8 @@ pub fn check_pc_sampling() -> Option<Result<()>> {
 
 pub struct Polled {
     sampling: Sampling,
-    samples: Receiver<Result<Sample, Error>>,
+    /// When each reading was made, with its sample if it gave one.
+    readings: Receiver<Result<(Time, Option<Sample>), Error>>,
     /// The thread ends when the sender is dropped.
     thread: Option<(Sender<()>, JoinHandle<()>)>,
     until: Time,
@@ -57,7 +58,7 @@ impl Polled {
         ensure!(!counters.is_empty(), "it has none of the counters that kernscope reads.");
         // The first reading also finds how many records there are, and so is slow.
         let mut last = read(&mut counting).and_then(|_| read(&mut counting)).map_err(explained)?;
-        let ((sender, samples), (running, stopped)) = (channel(), channel::<()>());
+        let ((sender, readings), (running, stopped)) = (channel(), channel::<()>());
         let thread = thread::Builder::new().spawn(move || {
             let rest = |since: Time| Duration::from_nanos((since + period - Time::now()).0);
             while stopped.recv_timeout(rest(last.0)) == Err(RecvTimeoutError::Timeout) {
@@ -67,13 +68,13 @@ impl Polled {
                     Err(error) => return drop(sender.send(Err(error))),
                 };
                 let values = counting.between(before, last.1);
-                let _ = values
-                    .map(|values| sender.send(Ok(Sample::new(start, last.0 - start, values))));
+                let sample = values.map(|values| Sample::new(start, last.0 - start, values));
+                let _ = sender.send(Ok((last.0, sample)));
             }
         })?;
         Ok(Self {
             sampling: Sampling { period, counters },
-            samples,
+            readings,
             thread: Some((running, thread)),
             until: Time(0),
         })
@@ -92,10 +93,10 @@ impl Sampler for Polled {
     }
 
     fn take(&mut self) -> Result<Vec<Sample>> {
-        let samples: Vec<_> =
-            self.samples.try_iter().collect::<Result<_, _>>().map_err(explained)?;
-        self.until = samples.last().map_or(self.until, |last| last.start + last.duration);
-        Ok(samples)
+        let readings: Vec<_> =
+            self.readings.try_iter().collect::<Result<_, _>>().map_err(explained)?;
+        self.until = readings.last().map_or(self.until, |&(time, _)| time);
+        Ok(readings.into_iter().filter_map(|(_, sample)| sample).collect())
     }
 
     fn until(&self) -> Time {

@@ -52,7 +52,7 @@ using R(device_counting_service_cb) = void (*)(R(context_id), R(agent_id), Statu
 // What the stand-in HIP runtime asks of the stand-in SDK. Times are on the boot clock.
 struct Launched {
   uint64_t kernel, code_object, entry, bytes, start, end;
-  uint32_t device, blocks, threads;
+  uint32_t device, blocks, threads, is_counted;
   // Resident, issuing, matrix and waves as shares, then bytes read and written in a nanosecond.
   double rates[6];
 };

@@ -9,18 +9,22 @@
 #include <fstream>
 #include <iterator>
 #include <map>
+#include <utility>
 
 #include "headers.h"
 
 extern "C" {
 void standin_register(), standin_enter(), standin_exit(int, uint64_t), standin_loaded(int, void*), standin_launched(const Launched*);
-void standin_allocated(uint32_t, void*, uint64_t), standin_copied(uint32_t, bool, uint64_t, uint64_t);
+void standin_queued(Launched*), standin_allocated(uint32_t, void*, uint64_t), standin_copied(uint32_t, bool, uint64_t, uint64_t);
 }
 
 static void* sdk() {
   static void* const library = [] {
     if (!getenv("ROCP_TOOL_LIBRARIES") && !getenv("ROCPROFILER_REGISTER_LIBRARY") && !dlsym(RTLD_DEFAULT, "rocprofiler_configure")) return (void*)nullptr;
-    void* found = dlopen(getenv("ROCPROFILER_REGISTER_LIBRARY") ?: "librocprofiler-sdk.so", RTLD_GLOBAL | RTLD_NOW);
+    // A copy that the program has made visible comes first.
+    Dl_info own;
+    const char* named = dladdr(dlsym(RTLD_DEFAULT, "standin_register"), &own) ? own.dli_fname : getenv("ROCPROFILER_REGISTER_LIBRARY");
+    void* found = dlopen(named ?: "librocprofiler-sdk.so", RTLD_GLOBAL | RTLD_NOW);
     if (!found) abort();
     decltype(&standin_register)(dlsym(found, "standin_register"))();
     return found;
@@ -41,6 +45,7 @@ struct ihipModuleSymbol_t { std::string name; Launched launch; };
 struct ihipModule_t { std::map<std::string, ihipModuleSymbol_t> kernels; };
 struct ihipEvent_t { uint64_t time; };
 static thread_local int current;
+static thread_local hipError_t last_error;
 static uint64_t busy_until[2], ids;
 
 // From memory, or from `file` at an offset.
@@ -63,7 +68,7 @@ static hipModule_t load(const char* image, int file) {
       if (ELF64_ST_TYPE(symbol.st_info) != STT_FUNC) continue;
       const std::string name = image + sections[table->sh_link].sh_offset + symbol.st_name, descriptor = name + ".kd";
       R(callback_tracing_code_object_kernel_symbol_register_data) kernel = {sizeof kernel, ++ids, object.code_object_id, descriptor.c_str()};
-      kernel.group_segment_size = 128, kernel.arch_vgpr_count = 24, kernel.accum_vgpr_count = 8;
+      kernel.group_segment_size = 128, kernel.arch_vgpr_count = 24, kernel.accum_vgpr_count = setting("STANDIN_ACCUMULATORS", 8);
       TELL(loaded, ROCPROFILER_CODE_OBJECT_DEVICE_KERNEL_SYMBOL_REGISTER, &kernel);
       module->kernels[name] = {name, {ids, object.code_object_id, symbol.st_value + object.load_delta - object.load_base, symbol.st_size}};
     }
@@ -82,6 +87,7 @@ double standin_rates[6] = {1, 0.1, 0, 0.5, 500, 300};
 int start_hsa() asm("hsa_init");
 int start_hsa() { return sdk(), 0; }
 const char* hipGetErrorName(hipError_t) { return "hipErrorOfStandIn"; }
+hipError_t hipGetLastError() { return std::exchange(last_error, hipSuccess); }
 hipError_t hipRuntimeGetVersion(int* version) { return *version = HIP_VERSION, hipSuccess; }
 hipError_t hipGetDeviceCount(int* count) { return sdk(), *count = 2, hipSuccess; }
 hipError_t hipGetDevice(int* device) { TRACED_AS(hipGetDevice) return *device = current, hipSuccess; }
@@ -100,9 +106,9 @@ hipError_t hipDeviceSynchronize() {
 }
 hipError_t hipMalloc(void** address, size_t bytes) {
   TRACED_AS(hipMalloc)
-  *address = calloc(1, bytes);
+  *address = bytes > setting("STANDIN_MEMORY", 64l << 30) ? nullptr : calloc(1, bytes);
   TELL(allocated, current, *address, bytes);
-  return hipSuccess;
+  return *address ? hipSuccess : last_error = hipErrorOutOfMemory;
 }
 hipError_t hipFree(void* address) {
   TRACED_AS(hipFree)
@@ -141,6 +147,7 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned blocks, unsign
   memcpy(launch.rates, standin_rates, sizeof standin_rates);
   const long nanos = function->name == "kernscope_empty_cache" ? 16l * blocks * threads / standin_rates[4] : standin_nanos;
   launch.start = std::max(now() + 5000, busy_until[current] + 1000), busy_until[current] = launch.end = launch.start + nanos;
+  TELL(queued, &launch);
   if (getenv("STANDIN_ACTIVITY")) std::ofstream(getenv("STANDIN_ACTIVITY"), std::ios::app).write((char*)&launch, sizeof launch);
   TELL(launched, &launch);
   return hipSuccess;

@@ -28,17 +28,18 @@
 #define DONE return ROCPROFILER_STATUS_SUCCESS; }
 
 struct Stored { uint32_t category, kind; std::string bytes; };
-struct Buffer { R(buffer_tracing_cb) callback; std::vector<Stored> records; };
+struct Buffer { R(buffer_tracing_cb) callback; size_t watermark, bytes; std::vector<Stored> records; };
 struct Service { uint64_t context; int kind; std::set<int> operations; uint64_t buffer; R(callback_tracing_cb) callback; };
 struct Sampler { uint64_t context, buffer; int method; };
 struct Meter { uint64_t agent, since, config; R(device_counting_service_cb) callback; void* data; };
 
 static auto& lock = *new std::recursive_mutex;
+static auto& flushing = *new std::mutex;
 static auto& buffers = *new std::deque<Buffer>(1);
 static auto& services = *new std::vector<Service>;
 static auto& samplers = *new std::map<uint64_t, Sampler>;
 static auto& tools = *new std::vector<R(tool_configure_result)>;
-static bool is_initializing, is_initialized, is_finalized, has_runtime;
+static bool is_initializing, is_initialized, is_finalizing, is_finalized, has_runtime;
 static std::atomic<bool> is_on[16];
 static uint64_t contexts;
 static std::atomic<uint64_t> correlations, dispatches, in_flight;
@@ -53,9 +54,22 @@ static const auto& functions = *new std::map<int, const char*>{
 static bool takes(const Service& it, int kind, int operation) {
   return is_on[it.context] && it.kind == kind && (it.operations.empty() || it.operations.count(operation));
 }
+// The records come on another thread, and are gone afterwards.
+static void flush(uint64_t id) {
+  std::lock_guard held(flushing);
+  std::vector<Stored> records;
+  (std::lock_guard(lock), records.swap(buffers.at(id).records), buffers[id].bytes = 0);
+  std::vector<R(record_header)> headers(records.size());
+  std::vector<R(record_header)*> places;
+  for (size_t i = 0; i < records.size(); i++)
+    headers[i].category = records[i].category, headers[i].kind = records[i].kind, headers[i].payload = records[i].bytes.data(), places.push_back(&headers[i]);
+  if (!records.empty()) std::thread([&] { buffers[id].callback({}, {id}, places.data(), places.size(), nullptr, 0); }).join();
+  for (auto& record : records) record.bytes.assign(record.bytes.size(), 0x55);
+}
 template <class Record> static void store(uint64_t buffer, uint32_t category, uint32_t kind, const Record& record) {
-  std::lock_guard held(lock);
+  std::unique_lock held(lock);
   buffers[buffer].records.push_back({category, kind, {(const char*)&record, sizeof record}});
+  if ((buffers[buffer].bytes += sizeof record) >= buffers[buffer].watermark) held.unlock(), flush(buffer);
 }
 // The buffer that takes such records now, or 0.
 static uint64_t buffer_for(int kind, int operation) {
@@ -75,6 +89,9 @@ static void notify(R(callback_tracing_kind) kind, int operation, R(callback_phas
 }
 
 static void initialize(R(configure_func) forced) {
+  Dl_info own;
+  const char* named = (dladdr(&contexts, &own), getenv("ROCPROFILER_REGISTER_LIBRARY"));
+  if (named && strcmp(named, own.dli_fname) && setting("ROCPROFILER_SET_ROCPROFILER_REGISTER_LIBRARY", 1)) abort();
   std::vector<R(configure_func)> found;
   if (forced) found.push_back(forced);
   // Like the real one, it skips what follows a list's last colon.
@@ -84,6 +101,8 @@ static void initialize(R(configure_func) forced) {
     if (end) found.push_back(R(configure_func)(dlsym(dlopen(list.substr(0, end).c_str(), RTLD_LAZY), "rocprofiler_configure")));
   atexit([] {
     while (in_flight && !getenv("STANDIN_NO_WAIT")) usleep(100);
+    for (auto& context : is_on) context = false;
+    is_finalizing = true;
     for (auto& tool : tools) tool.finalize(tool.tool_data);
     is_finalized = true;
   });
@@ -92,7 +111,7 @@ static void initialize(R(configure_func) forced) {
     R(client_id) client = {sizeof client, nullptr, 1};
     if (auto* tool = configure(setting("STANDIN_VERSION", ROCPROFILER_VERSION), "", 0, &client)) tools.push_back(*tool);
   }
-  for (auto& tool : tools) tool.initialize(nullptr, tool.tool_data);
+  for (auto& tool : tools) tool.initialize([](R(client_id)) {}, tool.tool_data);
   is_initializing = false, is_initialized = true;
 }
 
@@ -115,7 +134,8 @@ CALL(query_available_agents, R(agent_version) version, R(query_available_agents_
     auto& it = *(R(agent_v0)*)(all[i] = agents + i);
     it.id.handle = HOST + i, it.type = i ? ROCPROFILER_AGENT_TYPE_GPU : ROCPROFILER_AGENT_TYPE_CPU;
     it.cu_count = 100, it.simd_count = 400, it.max_waves_per_cu = 32, it.max_engine_clk_fcompute = 2000;
-    it.gfx_target_version = 90010, it.name = "gfx90a", it.product_name = "Stand-in Instinct", it.runtime_visibility.hip = 1;
+    it.gfx_target_version = setting("STANDIN_TARGET", 90010), it.name = "gfx90a", it.runtime_visibility.hip = 1;
+    it.product_name = getenv("STANDIN_PRODUCT") ?: "Stand-in Instinct";
     // HIP numbers them the other way round.
     it.domain = 1, it.location_id = (0xc3 - i) << 8, it.mem_banks = &bank, it.mem_banks_count = 1;
   }
@@ -126,26 +146,21 @@ CALL(create_context, R(context_id)* id) CONFIGURES
   id->handle = ++contexts;
 DONE
 CALL(start_context, R(context_id) id)
+  if (is_finalizing) return FAILURE(CONFIGURATION_LOCKED);
   if (meters.count(id.handle))
     if (auto status = start_counting(id)) return status;
   is_on[id.handle] = true;
 DONE
-CALL(stop_context, R(context_id) id) is_on[id.handle] = false; DONE
+CALL(stop_context, R(context_id) id)
+  if (!is_on[id.handle].exchange(false)) return FAILURE(CONTEXT_NOT_FOUND);
+DONE
 CALL(create_buffer, R(context_id), size_t size, size_t watermark, R(buffer_policy) policy, R(buffer_tracing_cb) callback, void*, R(buffer_id)* id)
   CONFIGURES REQUIRE(!id->handle && watermark <= size && policy == ROCPROFILER_BUFFER_POLICY_LOSSLESS)
-  id->handle = buffers.size(), buffers.push_back({callback});
+  id->handle = buffers.size(), buffers.push_back({callback, watermark});
+  // Both of its halves have a header for every byte.
+  new std::vector<R(record_header)>(2 * size);
 DONE
-// The records come on another thread, and are gone afterwards.
-CALL(flush_buffer, R(buffer_id) id)
-  std::vector<Stored> records;
-  (std::lock_guard(lock), records.swap(buffers.at(id.handle).records));
-  std::vector<R(record_header)> headers(records.size());
-  std::vector<R(record_header)*> places;
-  for (size_t i = 0; i < records.size(); i++)
-    headers[i].category = records[i].category, headers[i].kind = records[i].kind, headers[i].payload = records[i].bytes.data(), places.push_back(&headers[i]);
-  if (!records.empty()) std::thread([&] { buffers[id.handle].callback({}, id, places.data(), places.size(), nullptr, 0); }).join();
-  for (auto& record : records) record.bytes.assign(record.bytes.size(), 0x55);
-DONE
+CALL(flush_buffer, R(buffer_id) id) flush(id.handle); DONE
 CALL(configure_buffer_tracing_service, R(context_id) id, R(buffer_tracing_kind) kind, const int* only, size_t count, R(buffer_id) buffer)
   CONFIGURES services.push_back({id.handle, kind, {only, only + count}, buffer.handle});
 DONE
@@ -180,6 +195,7 @@ void standin_register() {
   if (!is_initialized) initialize(nullptr);
   has_runtime = true;
 }
+void standin_queued(Launched* it) { it->is_counted = !meters.empty(); }
 void standin_enter() { correlation = ++correlations; }
 void standin_exit(int function, uint64_t start) {
   R(buffer_tracing_hip_api_record) record = {};
