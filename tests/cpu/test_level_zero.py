@@ -72,7 +72,7 @@ def microseconds(run):
 
 
 def test_an_immediate_list_is_timed_across_the_timers_wrap(case):
-    run = case("plain")
+    run = case("plain", IN_ORDER=1)
     run.assert_exactly(PLAIN)
     assert microseconds(run)["long"] == [30000] * 3 and microseconds(run)["brief"] == [5] * 1000
     [device], rows = run.json["devices"], run.trace()
@@ -101,21 +101,28 @@ def test_copies_have_their_directions_and_sizes(case):
     }
 
 
-def test_the_programs_events_work_as_before_however_it_reuses_them(case):
-    run = case("events")
-    assert run.complete and microseconds(run) == {
+@pytest.mark.parametrize("order", [{}, {"IN_ORDER": 1}])
+def test_the_programs_events_work_as_before_however_it_reuses_them(case, order):
+    """Out of order, a command is timed by the program's event, until the device resets one."""
+    run, lost = case("events", **order), 0 if order else 1
+    assert run.json["completeness"]["untimed"] == lost and microseconds(run) == {
         "reset_by_host": [300] * 5,
         "never_reset": [*range(2000, 2005)],
         "gate": [100],
-        "reset_by_device": [*range(400, 405)],
+        "reset_by_device": [*range(400 + lost, 405)],
         "shared": [500],
         "profiled": [600],
     }
 
 
-def test_counter_based_events_keep_their_timestamps(case):
-    run = case("counting_events")
-    assert microseconds(run) == {name: [*range(1000, 1020)] for name in ("plain", "profiled")}
+def test_counter_based_events_keep_their_timestamps_and_are_never_waited_for(case):
+    run, each = case("counting_events", IN_ORDER=1), [*range(1000, 1020)]
+    timed = {"plain": each, "profiled": each, "dropped": [100], "kept": [200, 200]}
+    assert (microseconds(run), run.losses()) == (timed, {"untimed": 1})
+
+
+def test_a_copy_engine_is_given_no_kernel_to_save_a_time(case):
+    assert case("copy_engine").losses() == {"untimed": 1}
 
 
 def test_each_execution_of_a_regular_list_is_timed(case):
@@ -156,7 +163,7 @@ def test_a_launch_with_its_arguments(profile, built, recent):
 
 @pytest.mark.parametrize(
     "call",
-    """device_properties global_timestamps allocate_host event_status event_timestamps reset_event
+    """device_properties global_timestamps allocate_host create_list event_timestamps reset_event
     kernel_name kernel_properties pool""".split(),  # noqa: SIM905
 )
 def test_a_driver_that_refuses_us_leaves_the_program_alone(profile, built, old, call):

@@ -40,10 +40,10 @@ struct Events {
   }
 };
 
-static List immediate(uint32_t group = 1) {
+static List immediate() {
   List list;
   auto wanted = QUEUE;
-  wanted.ordinal = group;
+  wanted.flags = getenv("IN_ORDER") ? 2 : 0;
   OK(zeCommandListCreateImmediate(context, device, &wanted, &list));
   return list;
 }
@@ -140,9 +140,15 @@ static void counting_events(List list) {
     Event event;
     const ze_event_pool_desc_t wanted = {{}, nullptr, flags};
     OK(create(context, device, &wanted, &event));
-    for (int i = 0; i < 20; i++) launch(list, flags ? "profiled" : "plain", 1000 + i, event);
+    for (int i = 0; i < 20; i++) {
+      launch(list, flags ? "profiled" : "plain", 1000 + i, event);
+      if (flags) CHECK(microseconds_of(event) == 1000u + i);
+    }
+    Events gate;
+    launch(list, "dropped", 100, event, gate.at[0]);
+    launch(list, "kept", 200, event);
+    OK(zeEventHostSignal(gate.at[0]));
     OK(zeEventHostSynchronize(event, FOREVER));
-    if (flags) CHECK(microseconds_of(event) == 1019);
     OK(zeEventDestroy(event));
   }
 }
@@ -173,6 +179,22 @@ static void executions(bool waits_for_each) {
   OK(zeCommandQueueSynchronize(queue, FOREVER));
   for (List it : {list, unused}) OK(zeCommandListDestroy(it));
   OK(zeCommandQueueDestroy(queue));
+}
+
+static void copy_engine(List) {
+  List list;
+  Events events;
+  ze_command_queue_handle_t queue;
+  static char bytes[64];
+  const ze_command_list_desc_t wanted = {ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC};
+  OK(zeCommandListCreate(context, device, &wanted, &list));
+  OK(zeCommandListAppendMemoryCopy(list, bytes, bytes + 32, 32, events.at[0], 0, nullptr));
+  OK(zeCommandListAppendEventReset(list, events.at[0]));
+  OK(zeCommandListClose(list));
+  OK(zeCommandQueueCreate(context, device, &QUEUE, &queue));
+  OK(zeCommandQueueExecuteCommandLists(queue, 1, &list, nullptr));
+  OK(zeCommandQueueSynchronize(queue, FOREVER));
+  OK(zeCommandListDestroy(list));
 }
 
 static void threads(List) {
@@ -219,7 +241,7 @@ extern "C" void run(const char* name) {
   const std::map<std::string, void (*)(List)> cases = {
       {"plain", plain}, {"copies", copies}, {"events", events}, {"counting_events", counting_events},
       {"regular", [](List) { executions(true); }}, {"overlapping", [](List) { executions(false); }},
-      {"threads", threads}, {"forks", forks}, {"recent", recent},
+      {"copy_engine", copy_engine}, {"threads", threads}, {"forks", forks}, {"recent", recent},
       {"counted", [](List list) { for (int i = 0; i < 60; i++) launch(list, i % 2 ? "busy" : "stalled", 10000); }},
   };
   List list = start();

@@ -4,7 +4,7 @@ use kernscope_format::{Call, CallClass, NoticeKind, Time};
 use kernscope_vendor::level_zero::Handle;
 
 use super::State;
-use super::lists::{Command, Kind, Running, Timing};
+use super::lists::{Command, Kind, List, Running, Timing};
 use super::operations::Operation;
 use crate::process::thread_id;
 
@@ -25,20 +25,36 @@ impl State {
         let is_free = self.reclaim(event, Some(handle));
         // A regular list may be executed while recording is on, whenever it was filled.
         let Some(number) = self.find_list(handle) else { return Plan::UnknownList };
-        let (kind, place) = (self.list(number).kind, self.list(number).place());
-        // SAFETY: the program is using it.
-        if (kind == Kind::Immediate && !self.is_on()) || unsafe { self.loader.is_capturing(handle) }
-        {
+        let &mut List { kind, context, device, .. } = self.list(number);
+        if (kind.is_immediate() && !self.is_on()) || self.is_capturing(handle) {
             return Plan::Ignore;
         }
-        let timing = if is_free && self.events.timed.contains_key(&event) {
-            self.borrow(event)
-        } else if kind == Kind::Cloneable {
-            Timing::Absent
-        } else {
-            self.take_stamp(place).map_or(Timing::Absent, Timing::Own)
+        let counts = self.events.timed.get(&event).copied();
+        let mut stamp = || self.take_stamp((context, device, false));
+        let timing = match (kind, counts) {
+            (Kind::Immediate { in_order: true }, Some(_)) => {
+                stamp().map(|it| Timing::Followed(event, it))
+            }
+            // Asking about it would make the driver skip the program's later waits for it.
+            (_, Some(true)) => None,
+            (_, Some(false)) if is_free => Some(self.borrow(event)),
+            (Kind::Changeable, _) => None,
+            _ => stamp().map(Timing::Own),
         };
-        Plan::Follow(number, timing)
+        Plan::Follow(number, timing.unwrap_or(Timing::Absent))
+    }
+
+    /// Whether what is appended to it goes into a graph, and does not run.
+    fn is_capturing(&self, list: Handle) -> bool {
+        /// What the driver's experimental function says for yes.
+        const EXPERIMENTAL_TRUE: i32 = 0x7fff_0000;
+        // SAFETY: the program is using the list.
+        unsafe {
+            self.capture_query.map_or_else(
+                || self.loader.is_capturing(list),
+                |ask| ask(list) == EXPERIMENTAL_TRUE,
+            )
+        }
     }
 
     fn borrow(&self, event: Handle) -> Timing {
@@ -50,46 +66,73 @@ impl State {
     /// The program is about to reset, signal or destroy `event`: by a command of `list`, or else from
     /// the host. Saves the times that it holds for us, and says whether it can time another command.
     pub fn reclaim(&mut self, event: Handle, list: Option<Handle>) -> bool {
-        let Some(&counts) = self.events.timed.get(&event) else { return false };
+        if !self.events.timed.contains_key(&event) {
+            return false;
+        }
         let current = list.and_then(|handle| Some((handle, self.find_list(handle)?)));
         if let Some((handle, number)) =
-            current.filter(|&(_, it)| self.list(it).kind != Kind::Immediate)
+            current.filter(|&(_, it)| !self.list(it).kind.is_immediate())
         {
             let earlier = self.list(number).signalled.insert(event, None);
             if let Some(at) = earlier.flatten() {
-                self.list(number).recorded[at].timing = self.copy(handle, number, event);
+                self.list(number).recorded[at].timing =
+                    self.copy(handle, number, event).unwrap_or(Timing::Absent);
             }
             return earlier.is_none();
         }
-        let Some(number) = self.events.borrowers.remove(&event) else { return true };
+        let Some((number, at)) = self.borrower_of(event) else { return true };
         let list = self.list(number);
-        let Some(at) = list.running.iter().rposition(|it| it.command.timing.borrows(event)) else {
-            return true;
-        };
         let (is_readable, mut running) =
             (list.overlap.is_none(), list.running.remove(at).expect("it was found"));
         if is_readable && self.try_to_finish(number, &running) {
             return true;
         }
-        running.command.timing = match current {
-            Some((handle, current)) if current == number => self.copy(handle, number, event),
-            _ => Timing::Absent,
+        self.events.borrowers.remove(&event);
+        running.command.timing = match running.command.timing {
+            Timing::Followed(_, stamp) => Timing::Followed(0, stamp),
+            _ => {
+                // The signal that is still to come could be taken for a later command's.
+                current.inspect(|_| _ = self.events.timed.remove(&event));
+                Timing::Absent
+            }
         };
         self.list(number).running.insert(at, running);
-        // The signal that is still to come could be taken for a later command's.
-        if !counts && current.is_some() {
-            self.events.timed.remove(&event);
-        }
-        counts
+        false
     }
 
-    fn copy(&mut self, handle: Handle, number: u32, event: Handle) -> Timing {
-        let (kind, place) = (self.list(number).kind, self.list(number).place());
-        let stamp = if kind == Kind::Cloneable { None } else { self.take_stamp(place) };
+    /// The list, and the place in it, of the command in flight that `event` times.
+    fn borrower_of(&self, event: Handle) -> Option<(u32, usize)> {
+        let number = *self.events.borrowers.get(&event)?;
+        let running = &self.lists.get(&number)?.running;
+        Some((number, running.iter().rposition(|it| it.command.timing.borrowed() == Some(event))?))
+    }
+
+    /// The program has seen `event` signalled, and may use it again before the stamp behind it is.
+    pub fn was_signalled(&mut self, event: Handle) -> Option<()> {
+        let (number, at) = self.borrower_of(event)?;
+        let running = &mut self.list(number).running[at];
+        let Timing::Followed(_, stamp) = running.command.timing else { return None };
+        let command = Command { timing: Timing::Borrowed(event, None), ..running.command };
+        let finished = Running { command, ..*running };
+        if self.try_to_finish(number, &finished) {
+            let running = &mut self.list(number).running[at];
+            (running.command.timing, running.queue) = (Timing::Followed(0, stamp), None);
+        }
+        Some(())
+    }
+
+    /// The copy is a kernel, and takes memory until its list is reset.
+    fn copy(&mut self, handle: Handle, number: u32, event: Handle) -> Option<Timing> {
+        let &mut List { kind: Kind::Regular { computes: true }, context, device, .. } =
+            self.list(number)
+        else {
+            return None;
+        };
+        let stamp = self.take_stamp((context, device, true))?;
         // SAFETY: this thread is appending to the list, an earlier command of which signals the event.
-        let copied =
-            stamp.filter(|&stamp| unsafe { self.loader.append_copy(handle, event, stamp) }.is_ok());
-        copied.map_or(Timing::Absent, Timing::Copied)
+        unsafe { self.loader.append_copy(handle, event, stamp) }
+            .ok()
+            .map(|()| Timing::Copied(stamp))
     }
 
     /// `operation` is absent if the call failed.
@@ -101,10 +144,11 @@ impl State {
         operation: Option<Operation>,
     ) {
         let (number, timing, operation) = match (plan, operation) {
+            // It has joined a capture by waiting for a captured event, and the graph keeps our stamp.
+            (Plan::Follow(..), Some(_)) if self.is_capturing(handle) => return,
             (Plan::Follow(number, timing), Some(operation)) => (number, timing, operation),
             (Plan::Follow(number, timing), None) => {
-                let place = self.list(number).place();
-                timing.stamp().into_iter().for_each(|stamp| self.return_stamp(place, stamp));
+                self.retire(number, timing);
                 return self.recorder.log().launched(call.1, thread_id(), 0, false);
             }
             (Plan::UnknownList, Some(_)) => {
@@ -112,10 +156,10 @@ impl State {
             }
             _ => return,
         };
-        let (context, device) = self.list(number).place();
+        let &mut List { context, device, .. } = self.list(number);
         let (op, bytes, is_kernel) = self.op_of(operation, context, device);
         let (command, list) = (Command { op, bytes, is_kernel, timing }, self.list(number));
-        if list.kind != Kind::Immediate {
+        if !list.kind.is_immediate() {
             if let Timing::Borrowed(event, _) = timing {
                 list.signalled.insert(event, Some(list.recorded.len()));
             }
@@ -138,7 +182,7 @@ impl State {
         let device = self.list(number).device;
         let queue = self.queue(queue, device);
         for &command in commands {
-            if let Timing::Borrowed(event, _) = command.timing {
+            if let Some(event) = command.timing.borrowed() {
                 self.events.borrowers.insert(event, number);
             }
             self.list(number).running.push_back(Running { command, queue, correlation, submitted });

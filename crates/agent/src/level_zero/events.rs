@@ -17,11 +17,16 @@ pub struct Events {
     pub timed: HashMap<Handle, bool>,
     /// The list whose command in flight is timed by each of the program's events.
     pub borrowers: HashMap<Handle, u32>,
-    /// By context and device.
-    own: HashMap<(Handle, usize), Own>,
+    /// Such a list turns the events that it signals into ones that count, and with timestamps the
+    /// program's polls of them would wait. So its pools are then left as they are.
+    pub has_in_order_list: bool,
+    own: HashMap<Place, Own>,
     /// Where the driver has refused a pool, which is slow to ask for.
-    refused: HashSet<(Handle, usize)>,
+    refused: HashSet<Place>,
 }
+
+/// A context, a device, and whether the stamps are for copies of times.
+pub type Place = (Handle, usize, bool);
 
 #[derive(Default)]
 struct Own {
@@ -47,11 +52,13 @@ pub fn has_timestamps(pool: Description<2>) -> bool {
 
 impl State {
     /// One that is not signalled.
-    pub fn take_stamp(&mut self, place @ (context, device): (Handle, usize)) -> Option<Stamp> {
+    pub fn take_stamp(&mut self, place @ (context, device, for_copies): Place) -> Option<Stamp> {
         let own = self.events.own.entry(place).or_default();
         if own.spare.is_empty() && !self.events.refused.contains(&place) {
             // SAFETY: a list of that context is alive.
-            match unsafe { self.loader.stamp_pool(context, self.devices[device].handle) } {
+            match unsafe {
+                self.loader.stamp_pool(context, self.devices[device].handle, for_copies)
+            } {
                 Ok(pool) => {
                     own.spare.extend(&pool.stamps);
                     own.pools.push(pool);
@@ -67,7 +74,7 @@ impl State {
     }
 
     /// The device must be done with it.
-    pub fn return_stamp(&mut self, place: (Handle, usize), stamp: Stamp) {
+    pub fn return_stamp(&mut self, place: Place, stamp: Stamp) {
         // SAFETY: its pool lives as long as its context.
         match unsafe { self.loader.reset(stamp.event) } {
             Ok(()) => self.events.own.entry(place).or_default().spare.push(stamp),

@@ -6,13 +6,13 @@ use std::sync::OnceLock;
 
 use kernscope_format::{CallClass, Memory, MemoryChange, Time};
 use kernscope_vendor::level_zero::tracing::Hook;
-use kernscope_vendor::level_zero::{Description, Handle, Recent, Status};
+use kernscope_vendor::level_zero::{Description, Handle, Loader, Recent, Status};
 
 use super::appends::Plan;
 use super::events::{has_timestamps, with_timestamps};
 use super::lists::{Kind, Timing};
 use super::operations::{End, Operation};
-use super::{IS_OURS, State, with_state};
+use super::{IS_OURS, State, wait_for, with_state};
 
 thread_local! {
     // The layer never nests its callbacks on a thread.
@@ -107,6 +107,7 @@ macro_rules! wait {
     ($function:literal $(, timeout at $timeout:literal)?) => {
         after!($function, |state, a| {
             state.waited(a.get(0), ENTERED.get());
+            state.was_signalled(a.get(0));
             if true $(&& a.get::<u64>($timeout) != 0)? {
                 state.log_call((concat!("ze", $function), ENTERED.get()), CallClass::Wait, 0);
             }
@@ -187,13 +188,18 @@ pub static ALL: &[Hook] = &[
     after!("CommandListAppendGraphExt", |state, _| state.missed("work in a graph")),
 
     after!("CommandListCreate", |state, a| {
-        let is_cloneable = a.behind::<Description<2>>(2)?.numbers[1] & Recent::COMMAND_LIST_FLAG_EXP_CLONEABLE.0 != 0;
-        let kind = if is_cloneable { Kind::Cloneable } else { Kind::Regular };
+        let (Description { next, numbers: [group, flags], .. }, device) = (a.behind(2)?, state.device(a.get(1))?);
+        let computes = state.devices[device].computes.get(group as usize) == Some(&true);
+        let is_changeable = next != 0 || flags & Recent::COMMAND_LIST_FLAG_EXP_CLONEABLE.0 != 0;
+        let kind = if is_changeable { Kind::Changeable } else { Kind::Regular { computes } };
         state.add_list(a.behind(3)?, a.get(0), a.get(1), kind).map(drop)
     }),
-    after!("CommandListCreateImmediate", |state, a| state.add_list(a.behind(3)?, a.get(0), a.get(1), Kind::Immediate).map(drop)),
+    after!("CommandListCreateImmediate", |state, a| {
+        let in_order = a.behind::<Description<3>>(2)?.numbers[2] & Recent::COMMAND_QUEUE_FLAG_IN_ORDER.0 != 0;
+        state.add_list(a.behind(3)?, a.get(0), a.get(1), Kind::Immediate { in_order }).map(drop)
+    }),
     before!("CommandListReset", |state, a| state.clear_list(a.get(0), false)),
-    before!("CommandListDestroy", |state, a| state.clear_list(a.get(0), true)),
+    Hook { function: "CommandListDestroy", before: callback!(|a, _| before_destroy(a.get(0))), after: None },
     before!("CommandQueueDestroy", |state, a| state.numbers.remove(&a.get(0))),
     before!("ContextDestroy", |state, a| state.end_context(a.get(0))),
     wait!("CommandQueueSynchronize", timeout at 1),
@@ -201,12 +207,13 @@ pub static ALL: &[Hook] = &[
     wait!("EventHostSynchronize", timeout at 1),
     wait!("FenceHostSynchronize", timeout at 1),
     wait!("DeviceSynchronize"),
+    after!("EventQueryStatus", |state, a| state.was_signalled(a.get(0))),
 
     Hook { function: "EventPoolCreate", before: callback!(|a, _| before_pool(a)), after: callback!(|a, succeeded| after_pool(a, succeeded)) },
     before!("EventPoolDestroy", |state, a| state.events.pools.remove(&a.get(0))),
     after!("EventCreate", |state, a| state.events.timed.insert(a.behind(2)?, *state.events.pools.get(&a.get(0))?)),
     after!("EventCounterBasedCreate", |state, a| counting_event_made(state, a.behind(2)?, a.behind(3)?)),
-    after!("DriverGetExtensionFunctionAddress", |_state, a| wrap_extension(a.get(1), a.get(2))),
+    after!("DriverGetExtensionFunctionAddress", |state, a| extension_fetched(state, a.get(1), a.get(2))),
     before!("EventHostReset", |state, a| state.reclaim(a.get(0), None)),
     before!("EventHostSignal", |state, a| state.reclaim(a.get(0), None)),
     before!("EventDestroy", |state, a| (state.reclaim(a.get(0), None), state.events.timed.remove(&a.get(0)))),
@@ -240,6 +247,12 @@ fn volume(region: Option<[u32; 6]>) -> u64 {
     (width * height).saturating_mul(depth.max(1))
 }
 
+/// The driver is about to wait for an immediate list, and its events cannot be read afterwards.
+fn before_destroy(list: Handle) {
+    wait_for(|state| state.collect_immediate(list));
+    with_state(|state| state.clear_list(list, true));
+}
+
 unsafe fn before_append(arguments: Arguments, place: usize) {
     ENTERED.set(Time::now());
     // SAFETY: the first argument is the list, and that at `place` the event.
@@ -263,15 +276,19 @@ unsafe fn after_append(
     // SAFETY: the first argument is the list, and that at `place` the event.
     unsafe {
         let list = arguments.get(0);
-        if let Plan::Follow(_, Timing::Own(_)) = plan {
-            arguments.set(place, event);
-            // The program's event is owed its signal, whatever has become of us.
-            if event != 0 && operation.is_some() {
-                let loader = kernscope_vendor::level_zero::Loader::load();
-                if let Err(error) = loader.and_then(|loader| loader.append_signal(list, event)) {
-                    with_state(|state| state.failed(&error));
-                }
-            }
+        arguments.set(place, event);
+        let signalled_next = match plan {
+            Plan::Follow(_, Timing::Own(_)) => event,
+            Plan::Follow(_, Timing::Followed(_, stamp)) => stamp.event,
+            _ => 0,
+        };
+        // The program's event is owed its signal, whatever has become of us.
+        if signalled_next != 0
+            && operation.is_some()
+            && let Err(error) =
+                Loader::load().and_then(|loader| loader.append_signal(list, signalled_next))
+        {
+            with_state(|state| state.failed(&error));
         }
         with_state(|state| state.appended((function, ENTERED.get()), list, plan, operation));
     }
@@ -281,8 +298,12 @@ unsafe fn before_pool(arguments: Arguments) {
     // SAFETY: the second argument is the description. Ours stays in place until the call returns.
     unsafe {
         let Some(theirs) = arguments.behind(1) else { return };
+        let may_change = with_state(|state| !state.events.has_in_order_list) == Some(true);
         POOL.with(|pool| {
-            pool.set(Some((with_timestamps(theirs), arguments.get(1))));
+            pool.set(Some((
+                if may_change { with_timestamps(theirs) } else { theirs },
+                arguments.get(1),
+            )));
             (*pool.as_ptr())
                 .iter()
                 .for_each(|(ours, _)| arguments.set(1, (&raw const *ours).expose_provenance()));
@@ -316,7 +337,7 @@ type CreateEvent =
 
 /// SYCL makes its events with a function of the driver's, which the layer does not see. Those
 /// that have timestamps must stay on their commands, for the program to read.
-unsafe fn wrap_extension(name: *const c_char, function: *mut CreateEvent) {
+unsafe fn extension_fetched(state: &mut State, name: *const c_char, function: *mut CreateEvent) {
     static REAL: OnceLock<CreateEvent> = OnceLock::new();
     unsafe extern "C" fn create(
         context: Handle,
@@ -335,7 +356,9 @@ unsafe fn wrap_extension(name: *const c_char, function: *mut CreateEvent) {
     }
     // SAFETY: the call succeeded, so `name` is a string and `function` holds what it names.
     unsafe {
-        if CStr::from_ptr(name) == c"zexCounterBasedEventCreate2"
+        if CStr::from_ptr(name) == c"zeCommandListIsGraphCaptureEnabledExp" {
+            state.capture_query = *function.cast();
+        } else if CStr::from_ptr(name) == c"zexCounterBasedEventCreate2"
             && std::ptr::fn_addr_eq(*REAL.get_or_init(|| *function), *function)
         {
             *function = create;

@@ -15,10 +15,20 @@ const MOST_UNFINISHED: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
-    Immediate,
-    Regular,
-    /// A clone would signal the events of its original, so it gets none of ours.
-    Cloneable,
+    Immediate {
+        in_order: bool,
+    },
+    Regular {
+        computes: bool,
+    },
+    /// It may be cloned or changed, so it gets none of our events.
+    Changeable,
+}
+
+impl Kind {
+    pub fn is_immediate(self) -> bool {
+        matches!(self, Self::Immediate { .. })
+    }
 }
 
 pub struct List {
@@ -27,7 +37,6 @@ pub struct List {
     pub device: usize,
     /// It may hold commands that we did not see.
     pub has_unknown: bool,
-    is_destroyed: bool,
     pub recorded: Vec<Command>,
     /// The program's events that `recorded` signals, with the command that each still times.
     pub signalled: HashMap<Handle, Option<usize>>,
@@ -54,6 +63,9 @@ pub enum Timing {
     Borrowed(Handle, Option<Ticks>),
     /// The device copies the times before it uses the program's event again.
     Copied(Stamp),
+    /// The program's event may count, so it is read only when ours, which follows it, is signalled.
+    /// It is zero once the program has taken it back.
+    Followed(Handle, Stamp),
 }
 
 pub struct Running {
@@ -65,21 +77,13 @@ pub struct Running {
 }
 
 impl Timing {
-    pub fn stamp(self) -> Option<Stamp> {
+    pub fn borrowed(self) -> Option<Handle> {
         match self {
-            Self::Own(stamp) | Self::Copied(stamp) => Some(stamp),
+            Self::Borrowed(event, _) | Self::Followed(event, _) => {
+                Some(event).filter(|&it| it != 0)
+            }
             _ => None,
         }
-    }
-
-    pub fn borrows(self, event: Handle) -> bool {
-        matches!(self, Self::Borrowed(borrowed, _) if borrowed == event)
-    }
-}
-
-impl List {
-    pub fn place(&self) -> (Handle, usize) {
-        (self.context, self.device)
     }
 }
 
@@ -104,13 +108,14 @@ impl State {
             context,
             device,
             has_unknown: false,
-            is_destroyed: false,
+
             recorded: Vec::new(),
             signalled: HashMap::default(),
             running: VecDeque::new(),
             overlap: None,
             last_end: Time(0),
         };
+        self.events.has_in_order_list |= kind == Kind::Immediate { in_order: true };
         let number = self.number(handle);
         Some(self.lists.entry(number).insert_entry(list).into_mut())
     }
@@ -122,7 +127,11 @@ impl State {
         }
         // SAFETY: the program is using it.
         let (context, device, is_immediate) = unsafe { self.loader.origin(handle) }.ok()?;
-        let kind = if is_immediate { Kind::Immediate } else { Kind::Regular };
+        let kind = if is_immediate {
+            Kind::Immediate { in_order: true }
+        } else {
+            Kind::Regular { computes: false }
+        };
         self.add_list(handle, context, device, kind)?.has_unknown = !is_immediate;
         Some(self.number(handle))
     }
@@ -138,26 +147,39 @@ impl State {
         self.is_on().then(|| self.recorder.log().catalog.queue(queue))
     }
 
-    /// The program resets or destroys it. An immediate list's commands may still be running.
+    /// The program resets or destroys it.
     pub fn clear_list(&mut self, handle: Handle, is_destroyed: bool) {
-        let Some(number) = self.numbers.get(&handle).copied() else { return };
+        let Some(&number) = self.numbers.get(&handle).filter(|&it| self.lists.contains_key(it))
+        else {
+            return;
+        };
+        let list = self.list(number);
+        (list.has_unknown, list.overlap) = (false, None);
+        list.signalled.clear();
+        let recorded = std::mem::take(&mut list.recorded);
+        self.collect(number);
+        self.give_up(number, false);
+        recorded.iter().for_each(|command| self.retire(number, command.timing));
         if is_destroyed {
             self.numbers.remove(&handle);
-        }
-        let Some(list) = self.lists.get_mut(&number) else { return };
-        (list.is_destroyed, list.has_unknown, list.overlap) = (is_destroyed, false, None);
-        list.signalled.clear();
-        let (place, kind, recorded) = (list.place(), list.kind, std::mem::take(&mut list.recorded));
-        self.collect(number);
-        if kind != Kind::Immediate {
-            self.give_up(number, false);
-        }
-        recorded
-            .iter()
-            .filter_map(|it| it.timing.stamp())
-            .for_each(|it| self.return_stamp(place, it));
-        if is_destroyed && self.list(number).running.is_empty() {
             self.lists.remove(&number);
+        }
+    }
+
+    /// How many commands of an immediate list have yet to end.
+    pub fn collect_immediate(&mut self, handle: Handle) -> usize {
+        let is_immediate =
+            |it: &&u32| self.lists.get(it).is_some_and(|list| list.kind.is_immediate());
+        let Some(&number) = self.numbers.get(&handle).filter(is_immediate) else { return 0 };
+        self.collect(number);
+        self.list(number).running.len()
+    }
+
+    /// The device must be done with the command.
+    pub fn retire(&mut self, number: u32, timing: Timing) {
+        let &mut List { context, device, .. } = self.list(number);
+        if let Timing::Own(stamp) | Timing::Copied(stamp) | Timing::Followed(_, stamp) = timing {
+            self.return_stamp((context, device, matches!(timing, Timing::Copied(_))), stamp);
         }
     }
 
@@ -182,7 +204,6 @@ impl State {
                 self.give_up(number, true);
             }
         }
-        self.lists.retain(|_, list| !(list.is_destroyed && list.running.is_empty()));
     }
 
     /// How many commands have yet to end, on the device with that context, or with 0, on any.
@@ -219,6 +240,12 @@ impl State {
             match running.command.timing {
                 Timing::Absent => Ok(Some(Ticks::default())),
                 Timing::Own(stamp) => self.loader.ticks_of(stamp.event),
+                Timing::Followed(event, stamp) => match self.loader.is_signalled(stamp.event) {
+                    Ok(true) if event != 0 => {
+                        self.loader.ticks_of(event).map(|it| it.or(Some(Ticks::default())))
+                    }
+                    other => other.map(|is_signalled| is_signalled.then(Ticks::default)),
+                },
                 Timing::Copied(stamp) => self.loader.copied_ticks(stamp),
                 Timing::Borrowed(event, old) => self.loader.ticks_of(event).map(|ticks| {
                     ticks.filter(|new| {
@@ -233,12 +260,8 @@ impl State {
             .filter(|&it| it != Ticks::default())
             .and_then(|it| self.times(number, it, running.submitted));
         self.record(number, running, times.unwrap_or_default());
-        let list = self.list(number);
-        if let (Kind::Immediate, Some(stamp), Some(_)) =
-            (list.kind, running.command.timing.stamp(), ticks)
-        {
-            let place = list.place();
-            self.return_stamp(place, stamp);
+        if ticks.is_some() && self.list(number).kind.is_immediate() {
+            self.retire(number, running.command.timing);
         }
         true
     }
@@ -278,7 +301,7 @@ impl State {
     }
 
     pub fn let_go(&mut self, number: u32, timing: Timing) {
-        if let Timing::Borrowed(event, _) = timing
+        if let Some(event) = timing.borrowed()
             && self.events.borrowers.get(&event) == Some(&number)
         {
             self.events.borrowers.remove(&event);

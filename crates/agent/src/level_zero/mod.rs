@@ -45,6 +45,8 @@ const THROUGH: &str = "the Level Zero loader's tracing layer";
 static TRACER: PerProcess<Tracer> = PerProcess::new();
 static GUARD: Guard = Guard::new("Level Zero");
 static IS_HOOKED: AtomicBool = AtomicBool::new(false);
+/// The program had started Level Zero by then.
+static IS_LATE: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     /// The layer shows us our own calls too, unless they are made within a hook.
@@ -61,7 +63,7 @@ struct State {
     watchers: usize,
     has_started: bool,
     devices: Vec<Gpu>,
-    /// By number, since a list's commands may outlive its handle.
+    /// By their numbers.
     lists: HashMap<u32, List>,
     /// Of lists and queues.
     numbers: HashMap<Handle, u32>,
@@ -71,12 +73,16 @@ struct State {
     overlapped: Vec<u32>,
     events: Events,
     kernels: HashMap<Handle, Kernel>,
+    /// The older way to ask whether a list is capturing, if the program has fetched it.
+    capture_query: Option<unsafe extern "C" fn(Handle) -> i32>,
 }
 
 struct Gpu {
     handle: Handle,
     id: DeviceId,
     timer: Timer,
+    /// For each group of queues.
+    computes: Vec<bool>,
 }
 
 pub fn forget() {
@@ -132,6 +138,7 @@ fn install(
         overlapped: Vec::new(),
         events: Events::default(),
         kernels: HashMap::default(),
+        capture_query: None,
     })));
     recorder.add_source(tracer);
     recorder.log().switched(Backend::LevelZero, is_wanted_by_run, THROUGH.into());
@@ -183,7 +190,9 @@ impl State {
         log.describe(Device { id, name, key, ..Device::default() });
         drop(log);
 
-        self.devices.push(Gpu { handle, id, timer: Timer::new(ticker) });
+        // SAFETY: see the module.
+        let computes = unsafe { self.loader.groups_that_compute(handle) }.unwrap_or_default();
+        self.devices.push(Gpu { handle, id, timer: Timer::new(ticker), computes });
         Some(self.devices.len() - 1)
     }
 
@@ -224,8 +233,11 @@ pub fn watch(recorder: &'static Recorder, device: Handle) -> Result<u32, Refusal
         // SAFETY: the hooks are written for their functions.
         install(recorder, |loader| unsafe { loader.trace_from_now(hooks::ALL) }).map_err(|error| {
             IS_HOOKED.store(false, SeqCst);
-            refused(format!("this Level Zero loader traces a program only from its start ({error}): use `kernscope run -q --`"))
-        })?;
+            refused(format!("Level Zero can be traced here only from the start ({error}): use `kernscope run -q --`")) })?;
+        IS_LATE.store(true, SeqCst);
+    }
+    if IS_LATE.load(SeqCst) {
+        Loader::load().and_then(Loader::trace_again).map_err(|error| refused(error.to_string()))?;
     }
     let watch = |state: &mut State| state.device(device).inspect(|_| state.watchers += 1);
     let device = with_state(watch).flatten();
@@ -240,8 +252,13 @@ pub fn unwatch() {
 
 /// Waits for the commands of the device with that context, or with 0, of all. Says whether they ended.
 pub fn drain(context: u32) -> bool {
+    wait_for(|state| state.collect_awaited(context))
+}
+
+/// Until `left` gives zero, with the lock free in between.
+fn wait_for(left: impl Fn(&mut State) -> usize) -> bool {
     let (mut least, mut deadline) = (usize::MAX, Instant::now() + DRAIN_LIMIT);
-    while let Some(left) = with_state(|state| state.collect_awaited(context)) {
+    while let Some(left) = with_state(&left) {
         if left < least {
             (least, deadline) = (left, Instant::now() + DRAIN_LIMIT);
         }

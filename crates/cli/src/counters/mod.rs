@@ -102,6 +102,7 @@ impl Counting {
                 program.env(HOTSPOTS_VARIABLE, nanos).env(rocm::SAMPLING_VARIABLE, "1");
             }
             Self::Sampled(link) => {
+                program.env(rocm::counting::COUNTED_VARIABLE, "1");
                 let outcome = link.send(directory.as_os_str()).and_then(|()| link.answer());
                 outcome.unwrap_or_else(|error| {
                     complain(&format!("no counters are recorded: {error:#}"))

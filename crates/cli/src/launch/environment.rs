@@ -38,7 +38,8 @@ pub fn inject(program: &mut Command, libraries: &Libraries, directory: &Path, ra
         tools.push(":");
         program
             .env("ROCP_TOOL_LIBRARIES", tools)
-            .env(kernscope_vendor::rocm::LIBRARY_VARIABLE, sdk);
+            .env(kernscope_vendor::rocm::LIBRARY_VARIABLE, sdk)
+            .env(kernscope_vendor::rocm::COPY_CHECK_VARIABLE, "0");
     }
     program.env(kernscope_vendor::level_zero::tracing::LAYER_VARIABLE, "1");
     inject_into_kokkos(program, libraries, &ranges.kokkos);

@@ -24,6 +24,9 @@ struct _ze_event_handle_t {
   std::atomic<int> uses, signals_to_come;
   std::atomic<bool> is_signalled;
   ze_kernel_timestamp_result_t times;
+  // An in-order list converts an event to one that counts, unless some list is to reset it.
+  bool is_converted, stays_plain;
+  ze_command_queue_handle_t queue;
   bool is_ready() { return is_signalled && !(counts && signals_to_come); }
 };
 struct _ze_kernel_handle_t { std::string name; uint32_t group_size; };
@@ -31,6 +34,7 @@ struct _ze_command_queue_handle_t {
   std::deque<Step> steps;
   std::condition_variable has_steps;
   std::atomic<int> unfinished{};
+  bool is_gone = false;
   _ze_command_queue_handle_t() {
     std::thread([this] {
       for (Step step;; step(), unfinished--, unfinished_steps--) {
@@ -48,7 +52,7 @@ struct _ze_command_list_handle_t {
   ze_context_handle_t context;
   ze_device_handle_t device;
   ze_command_queue_handle_t queue;
-  bool is_synchronous, only_copies, is_closed;
+  bool is_synchronous, only_copies, in_order, is_closed;
   std::vector<Command> commands;
 };
 struct Allocation { size_t bytes; ze_memory_type_t type; };
@@ -68,6 +72,7 @@ static void submit(ze_command_queue_handle_t queue, const Command& it) {
 }
 static ze_result_t append(List list, Event event, WAITS, uint64_t nanoseconds, Step effect = {}) {
   REQUIRE(!list->is_closed && (!event || !event->pool || event->pool->context == list->context))
+  if (event) event->is_converted = list->in_order && !event->stays_plain, event->queue = list->queue;
   const Command command = {event, {waits, waits + count}, nanoseconds, effect};
   list->queue ? submit(list->queue, command) : list->commands.push_back(command);
   if (list->is_synchronous) list->queue->wait();
@@ -99,15 +104,15 @@ CALL(execute, ze_command_queue_handle_t queue, uint32_t count, List* lists, ze_f
   }
 DONE
 
-CALL(create_list, ze_context_handle_t context, ze_device_handle_t device, const ze_command_list_desc_t*, List* list)
-  *list = new _ze_command_list_handle_t{context, device}, context->objects++;
+CALL(create_list, ze_context_handle_t context, ze_device_handle_t device, const ze_command_list_desc_t* it, List* list)
+  *list = new _ze_command_list_handle_t{context, device, nullptr, false, it->commandQueueGroupOrdinal == 0}, context->objects++;
 DONE
 CALL(create_immediate, ze_context_handle_t context, ze_device_handle_t device, const ze_command_queue_desc_t* it, List* list)
   REQUIRE(it->stype == ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC)
-  *list = new _ze_command_list_handle_t{context, device, new _ze_command_queue_handle_t, it->mode == ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS, it->ordinal == 0};
+  *list = new _ze_command_list_handle_t{context, device, new _ze_command_queue_handle_t, it->mode == ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS, it->ordinal == 0, bool(it->flags & 2)};
   context->objects++;
 DONE
-CALL(destroy_list, List it) if (it->queue) it->queue->wait(); it->context->objects--; delete it; DONE
+CALL(destroy_list, List it) if (it->queue) it->queue->wait(), it->queue->is_gone = true; it->context->objects--; delete it; DONE
 CALL(close_list, List it) it->is_closed = true; DONE
 CALL(reset_list, List it) it->is_closed = false, it->commands.clear(); DONE
 CALL(wait_for_list, List it, uint64_t) it->queue->wait(); DONE
@@ -137,9 +142,9 @@ CALL(copy_from_context, List list, void*, ze_context_handle_t, const void*, size
 CALL(copy_image_out, List list, void*, ze_image_handle_t, const ze_image_region_t*, Event event, WAITS) return append(list, event, count, waits, 1000); }
 CALL(barrier, List list, Event event, WAITS) return append(list, event, count, waits, 0); }
 CALL(append_wait, List list, WAITS) return append(list, nullptr, count, waits, 0); }
-CALL(append_reset, List list, Event event) return append(list, nullptr, 0, nullptr, 0, [=] { LOCKED event->is_signalled = false, event->times = {}; }); }
+CALL(append_reset, List list, Event event) event->stays_plain = true; return append(list, nullptr, 0, nullptr, 0, [=] { LOCKED event->is_signalled = false, event->times = {}; }); }
 CALL(append_query, List list, uint32_t sources, Event* source, void* to, const size_t* offsets, Event event, WAITS)
-  REQUIRE(sources == 1 && !offsets && (*source)->has_timestamps && !list->only_copies)
+  REQUIRE(sources == 1 && !offsets && (*source)->has_timestamps && !list->only_copies && !list->queue)
   return append(list, event, count, waits, 0, [to, from = *source] { LOCKED *(ze_kernel_timestamp_result_t*)to = from->times; });
 }
 
@@ -166,10 +171,14 @@ DONE
 CALL(destroy_event, Event it) LOCKED REQUIRE(!it->uses) it->uses = -1; if (it->pool) it->pool->events--; DONE
 CALL(signal_event, Event it) it->is_signalled = true; DONE
 CALL(wait_for_event, Event it, uint64_t) wait_until([&] { return it->is_ready(); }); DONE
-CALL(event_status, Event it) LOCKED REQUIRE(it->uses >= 0) return it->is_ready() ? ZE_RESULT_SUCCESS : ZE_RESULT_NOT_READY; }
-CALL(reset_event, Event it) LOCKED REQUIRE(!it->uses && !it->counts) it->is_signalled = false, it->times = {}; DONE
-CALL(event_timestamps, Event it, ze_kernel_timestamp_result_t* times) LOCKED
-  REQUIRE(it->uses >= 0 && it->has_timestamps)
+// Intel's driver would wait in the one case, and write to freed memory in the other.
+#define ASKED LOCKED \
+  REQUIRE(it->uses >= 0 && !(it->has_timestamps && (it->counts || it->is_converted) && it->signals_to_come)) \
+  REQUIRE(!it->queue || !it->queue->is_gone)
+CALL(event_status, Event it) ASKED return it->is_ready() ? ZE_RESULT_SUCCESS : ZE_RESULT_NOT_READY; }
+CALL(reset_event, Event it) LOCKED REQUIRE(!it->uses && !it->counts) it->queue = nullptr, it->is_signalled = false, it->times = {}; DONE
+CALL(event_timestamps, Event it, ze_kernel_timestamp_result_t* times) ASKED
+  REQUIRE(it->has_timestamps)
   return *times = it->times, it->is_ready() ? ZE_RESULT_SUCCESS : ZE_RESULT_NOT_READY;
 }
 
