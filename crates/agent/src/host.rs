@@ -21,13 +21,15 @@ pub fn record_kernel(
     if is_first {
         let (name, key) = ("CPU (host threads)".into(), "host".into());
         log.describe(Device { id: device, name, key, ..Device::default() });
-        log.switched(Backend::Host, true, "the host's clock".into());
+        log.started(Backend::Host, "the host's clock".into());
     }
     let name = log.catalog.name(name);
     let (grid_unit, grid) = (GridUnit::Threads, [threads.into(), 1, 1]);
     let op = log.catalog.op(Op { kind: OpKind::Kernel, name, grid_unit, grid, ..Op::default() });
     let queue = log.catalog.queue(Queue { device, ..Queue::default() });
-    log.work(Work { start, op, queue, ..Work::default() }, end, true);
+    if log.recent.overlaps(start..start) {
+        log.work(Work { start, op, queue, ..Work::default() }, end, true);
+    }
     drop(log);
     if is_first {
         recorder.start();

@@ -25,6 +25,7 @@ mod rocm;
 mod table;
 mod text;
 mod watchers;
+mod windows;
 
 /// Lets the crate that embeds this library build it.
 pub const MANIFEST_DIR: &str = env!("CARGO_MANIFEST_DIR");

@@ -5,10 +5,11 @@ use std::ops::Range;
 
 use kernscope_format::{
     Backend, Batch, Call, Catalog, Device, DeviceId, Edge, Memory, Nanos, Note, Notice, NoticeKind,
-    Observed, ObservedKind, OpId, QueueId, Recording, Step, Time, Untimed, Work,
+    Observed, ObservedKind, OpId, QueueId, Recording, Step, Time, Untimed, Window, Work,
 };
 
 use crate::watchers::Watchers;
+use crate::windows::Recent;
 
 /// With this many events waiting for a slow writer, more are dropped. They take about 15 MB.
 pub const MOST_EVENTS: usize = 320_000;
@@ -25,8 +26,10 @@ pub struct Log {
     pub dropped: u64,
     pub watchers: Watchers,
     /// Without a run, records only go to the watchers.
-    keeps: bool,
+    pub keeps: bool,
+    pub recent: Recent,
     plausible: Range<Time>,
+    backends: Vec<Backend>,
     devices: Vec<(Backend, u64)>,
     notices: HashSet<Notice>,
 }
@@ -39,6 +42,8 @@ impl Log {
             dropped: 0,
             watchers: Watchers::default(),
             keeps,
+            recent: Recent::default(),
+            backends: Vec::new(),
             plausible: since.shifted(-(CLOCK_TOLERANCE.0 as i64)).max(Time(1))..since,
             devices: Vec::new(),
             notices: HashSet::new(),
@@ -55,23 +60,38 @@ impl Log {
         }) as u32)
     }
 
+    /// Devices and backends are noted with no run too, for one that may begin.
     pub fn describe(&mut self, device: Device) {
-        self.note(Note::Device(device));
+        self.batch.notes.push(Note::Device(device));
     }
 
-    pub fn switched(&mut self, backend: Backend, on: bool, through: String) {
-        self.note(Note::Recording(Recording { time: Time::now(), backend, on, through }));
+    pub fn started(&mut self, backend: Backend, through: String) {
+        if !self.backends.contains(&backend) {
+            self.backends.push(backend);
+            self.batch.notes.push(Note::Recording(Recording {
+                time: Time::now(),
+                backend,
+                through,
+            }));
+        }
     }
 
     pub fn notice(&mut self, kind: NoticeKind, message: String) {
         let notice = Notice { kind, message };
-        if self.notices.len() < MOST_NOTICES && self.notices.insert(notice.clone()) {
-            self.note(Note::Notice(notice));
+        if self.keeps && self.notices.len() < MOST_NOTICES && self.notices.insert(notice.clone()) {
+            self.batch.notes.push(Note::Notice(notice));
         }
     }
 
-    fn note(&mut self, note: Note) {
-        self.batch.notes.extend(self.keeps.then_some(note));
+    pub fn begin_run(&mut self) {
+        (self.keeps, self.dropped) = (true, 0);
+        self.notices.clear();
+    }
+
+    pub fn window(&mut self, window: Window) {
+        if self.keeps && self.batch.windows.len() < MOST_EVENTS {
+            self.batch.windows.push(window);
+        }
     }
 
     /// Records `work` as lasting until `end`, or as untimed if its times cannot be right. A copy
@@ -132,6 +152,9 @@ impl Log {
     /// Of one thread. Where its edges begin to be dropped, one says so.
     #[inline]
     pub fn edges(&mut self, mut edges: impl Iterator<Item = Edge>, is_losing: &mut bool) {
+        if !self.keeps {
+            return;
+        }
         let was_losing = std::mem::replace(is_losing, !self.has_room(false));
         if !*is_losing {
             self.batch.edges.extend(edges);
@@ -142,7 +165,7 @@ impl Log {
 
     pub fn memory(&mut self, mut memory: Memory) {
         memory.time = self.plausible_or_now(memory.time);
-        if self.has_room(false) {
+        if self.recent.overlaps(memory.time..memory.time) && self.has_room(false) {
             self.batch.memory.push(memory);
         }
     }

@@ -12,13 +12,14 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use kernscope_format::{
-    Backend, Batch, Checkpoint, Identity, NoticeKind, RUN_DIR_VARIABLE, Time, Writer,
+    Batch, Checkpoint, Command, Coverage, Identity, NoticeKind, RUN_DIR_VARIABLE, Time, Writer,
 };
 
 use crate::guard::Guard;
 use crate::lifecycle;
 use crate::log::{Log, MOST_EVENTS};
 use crate::process::{self, PerProcess, lock};
+use crate::windows::Windows;
 
 /// CUPTI gives up a buffer on the second flush after it was begun, so a kill loses two periods.
 const PERIOD: Duration = Duration::from_millis(200);
@@ -29,6 +30,9 @@ const PAUSE_AFTER_LEAVE: Duration = Duration::from_secs(1);
 const FLUSH_LIMIT: Duration = Duration::from_secs(5);
 /// How long a write may take before vendors' threads stop waiting for it.
 const SLOW_WRITE: Duration = Duration::from_secs(1);
+const COMMAND_POLL: Duration = Duration::from_millis(100);
+/// For how many periods after a command there are checkpoints, which whoever gave it waits for.
+const CHECKPOINTS_AFTER_COMMAND: u64 = 5;
 const POLL: Duration = Duration::from_micros(200);
 const EVENTS_PER_WRITE: usize = 1 << 15;
 
@@ -47,17 +51,21 @@ pub enum Flush {
 
 /// A backend that holds records until it is asked for them.
 pub trait Source: Sync {
-    fn backend(&self) -> Backend;
     /// Moves finished work to the log. Returns the time up to which nothing is held back.
     fn collect(&self, flush: Flush) -> Time;
-    fn switch(&self, on: bool) -> bool;
+    /// It may be told the same again.
+    fn switch(&self, coverage: Coverage);
 }
 
 pub struct Recorder {
     pid: u32,
     log: Mutex<Log>,
-    writer: Option<Mutex<Writer>>,
-    sources: Mutex<Vec<&'static dyn Source>>,
+    /// Of a run that lasts as long as the process.
+    directory: Option<PathBuf>,
+    has_run: AtomicBool,
+    writer: Mutex<Option<Writer>>,
+    windows: Mutex<Windows>,
+    checkpoints_owed: AtomicU64,
     started: AtomicBool,
     collector_thread: OnceLock<Thread>,
     writer_thread: OnceLock<Thread>,
@@ -95,7 +103,40 @@ impl Recorder {
 
     /// Without a run, it starts no thread and stores nothing.
     pub fn has_run(&self) -> bool {
-        self.writer.is_some()
+        self.has_run.load(Relaxed)
+    }
+
+    /// Whether its run lasts as long as the process.
+    pub fn is_launched(&self) -> bool {
+        self.directory.is_some()
+    }
+
+    /// Says no if there is a run already.
+    pub fn begin_run(&'static self, directory: PathBuf) -> bool {
+        let (mut writer, identity) = (lock(&self.writer), Identity::of_this_process());
+        if self.has_run.swap(true, SeqCst) {
+            return false;
+        }
+        *writer = Some(match writer.take() {
+            Some(earlier) => earlier.continued_in(directory, identity),
+            None => Writer::new(directory, identity),
+        });
+        drop(writer);
+        let (mut windows, mut log) = (lock(&self.windows), self.log());
+        windows.log_until(Time::now(), &mut log);
+        log.begin_run();
+        drop((log, windows));
+        self.start();
+        self.collector_thread.get().map(Thread::unpark);
+        true
+    }
+
+    /// Says whether all was stored.
+    pub fn end_run(&self) -> bool {
+        let is_stored = !self.is_launched() && self.flush(Flush::Leave);
+        self.has_run.store(self.is_launched(), SeqCst);
+        self.log().keeps = self.is_launched();
+        is_stored
     }
 
     #[inline]
@@ -109,11 +150,21 @@ impl Recorder {
 
     fn new(directory: Option<PathBuf>) -> Self {
         let identity = Identity::of_this_process();
+        let windows = Windows::new(&identity, directory.as_deref());
+        let mut log = Log::new(identity.since, directory.is_some());
+        log.recent.switch(windows.coverage.is_recorded(), Time(0));
+        let writer = |directory: &PathBuf| {
+            let writer = Writer::new(directory.clone(), identity.clone());
+            windows.capture.segment_bytes.into_iter().fold(writer, Writer::with_segment_limit)
+        };
         Self {
             pid: identity.pid,
-            log: Mutex::new(Log::new(identity.since, directory.is_some())),
-            writer: directory.map(|directory| Mutex::new(Writer::new(directory, identity))),
-            sources: Mutex::default(),
+            log: Mutex::new(log),
+            has_run: AtomicBool::new(directory.is_some()),
+            writer: Mutex::new(directory.as_ref().map(writer)),
+            directory,
+            windows: Mutex::new(windows),
+            checkpoints_owed: AtomicU64::new(0),
             started: AtomicBool::new(false),
             collector_thread: OnceLock::new(),
             writer_thread: OnceLock::new(),
@@ -133,13 +184,24 @@ impl Recorder {
         LogGuard { log: lock(&self.log), recorder: self }
     }
 
+    /// It is switched at once.
     pub fn add_source(&self, source: &'static dyn Source) {
-        lock(&self.sources).push(source);
+        self.change_windows(|windows| {
+            windows.sources.push(source);
+            source.switch(windows.coverage);
+        });
     }
 
-    pub fn switch(&self, backend: Backend, on: bool) -> bool {
-        let source = lock(&self.sources).iter().copied().find(|source| source.backend() == backend);
-        source.is_some_and(|source| source.switch(on))
+    /// The backends have followed when it returns. Never call it with one of their locks.
+    pub fn change_windows<T>(&self, change: impl FnOnce(&mut Windows) -> T) -> T {
+        let mut windows = lock(&self.windows);
+        let (before, result) = (windows.coverage, change(&mut windows));
+        windows.update(self);
+        if windows.coverage != before {
+            // It keeps the time of the next change.
+            self.collector_thread.get().map(Thread::unpark);
+        }
+        result
     }
 
     pub fn is_exiting(&self) -> bool {
@@ -148,7 +210,7 @@ impl Recorder {
 
     /// Stores the notes so far from this thread, for a process that may never use a device.
     pub fn store_notes(&self) {
-        if !self.started.load(SeqCst) {
+        if self.is_launched() && !self.started.load(SeqCst) {
             self.store(&mut Batch::default());
         }
     }
@@ -176,8 +238,10 @@ impl Recorder {
 
     /// Says whether everything was stored in time. It does nothing in the child of a `vfork`.
     pub fn flush(&self, flush: Flush) -> bool {
-        let Some(collector) =
-            self.collector_thread.get().filter(|_| self.pid == std::process::id())
+        let Some(collector) = self
+            .collector_thread
+            .get()
+            .filter(|_| self.has_run() && self.pid == std::process::id())
         else {
             return false;
         };
@@ -215,11 +279,15 @@ impl Recorder {
         loop {
             let ticket = self.requested.load(SeqCst);
             let is_requested = ticket > self.collected.load(SeqCst);
-            if !is_requested && self.is_exiting() {
+            if !is_requested && (self.is_exiting() || !self.has_run()) {
                 thread::park();
                 continue;
-            } else if !is_requested && Instant::now() < due {
-                thread::park_timeout(due.saturating_duration_since(Instant::now()));
+            }
+            let window_lasts = lock(&self.windows).update(self);
+            if !is_requested && Instant::now() < due {
+                thread::park_timeout(
+                    due.saturating_duration_since(Instant::now()).min(window_lasts),
+                );
                 continue;
             }
             let flush = match is_requested && self.leave_requested.swap(false, SeqCst) {
@@ -228,16 +296,25 @@ impl Recorder {
                 false => Flush::Plain,
             };
             let began = Time::now();
-            let sources = lock(&self.sources).clone();
+            let sources = lock(&self.windows).sources.clone();
             let good_until =
                 sources.iter().map(|source| source.collect(flush)).fold(began, Time::min);
 
-            let mut log = self.log();
+            let (mut windows, mut log) = (lock(&self.windows), self.log());
+            let is_owed = self
+                .checkpoints_owed
+                .fetch_update(Relaxed, Relaxed, |it| it.checked_sub(1))
+                .is_ok();
             let is_busy = log.batch.events() + log.batch.notes.len() + log.batch.hits.len() > 0;
             let is_stale = last_checkpoint.elapsed() > IDLE_CHECKPOINT_PERIOD;
-            if is_requested || is_busy || was_busy || is_stale {
-                log.batch.checkpoint =
-                    Some(Checkpoint::now(good_until, log.dropped, flush > Flush::Plain));
+            if is_requested || is_busy || was_busy || is_stale || is_owed {
+                windows.log_until(Time::now(), &mut log);
+                let checkpoint = Checkpoint::now(good_until, log.dropped, flush > Flush::Plain);
+                log.batch.checkpoint = Some(Checkpoint {
+                    coverage: windows.coverage,
+                    obeyed: windows.obeyed(),
+                    ..checkpoint
+                });
                 last_checkpoint = Instant::now();
             }
             self.exiting.store(flush == Flush::Exit, Relaxed);
@@ -248,12 +325,23 @@ impl Recorder {
     }
 
     fn write_loop(&self) {
-        let mut spare = Batch::default();
+        let (mut spare, mut last_command) = (Batch::default(), None);
         loop {
             while self.is_worth_writing(&lock(&self.log)) {
                 self.store(&mut spare);
             }
-            thread::park();
+            let Some(directory) = self.directory.as_ref().filter(|_| !self.is_exiting()) else {
+                thread::park();
+                continue;
+            };
+            // Only this thread may wait for the disk.
+            let command = Command::read(directory);
+            if command != std::mem::replace(&mut last_command, command) {
+                self.change_windows(|windows| windows.obey(command));
+                self.checkpoints_owed.store(CHECKPOINTS_AFTER_COMMAND, Relaxed);
+                self.collector_thread.get().map(Thread::unpark);
+            }
+            thread::park_timeout(COMMAND_POLL);
         }
     }
 
@@ -265,7 +353,8 @@ impl Recorder {
     }
 
     fn store(&self, spare: &mut Batch) {
-        let Some(mut writer) = self.writer.as_ref().map(lock) else { return };
+        let mut writer = lock(&self.writer);
+        let Some(writer) = writer.as_mut() else { return };
         let mut log = lock(&self.log);
         std::mem::swap(&mut log.batch, spare);
         spare.definitions = log.catalog.take_new();

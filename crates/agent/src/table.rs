@@ -1,6 +1,7 @@
 //! The C table for the public library.
 
-use std::ffi::c_void;
+use std::ffi::{OsStr, c_void};
+use std::os::unix::ffi::OsStrExt;
 
 use kernscope_format::{
     AGENT_TABLE_VERSION, AgentTable, Backend, KokkosSwitch, RangeClass, Sink, Time, WatchOutcome,
@@ -18,7 +19,9 @@ static GUARD: Guard = Guard::new("the program's own calls");
 #[unsafe(export_name = "kernscope_agent_table")]
 static TABLE: AgentTable = AgentTable {
     version: AGENT_TABLE_VERSION,
-    enable,
+    set_recording,
+    begin_run,
+    end_run,
     flush,
     host_kernel,
     watch,
@@ -35,8 +38,23 @@ fn with_run(body: impl FnOnce(&'static Recorder) -> bool) -> bool {
         == Some(true)
 }
 
-extern "C" fn enable(backend: Backend, on: bool) -> bool {
-    with_run(|recorder| recorder.switch(backend, on))
+extern "C" fn set_recording(on: bool) -> bool {
+    with_run(|recorder| {
+        recorder
+            .is_launched()
+            .then(|| recorder.change_windows(|it| it.set_by_program(on)))
+            .is_some()
+    })
+}
+
+unsafe extern "C" fn begin_run(directory: *const u8, length: usize) -> bool {
+    // SAFETY: the caller passes a slice.
+    let directory = OsStr::from_bytes(unsafe { std::slice::from_raw_parts(directory, length) });
+    GUARD.run(|| Recorder::with_or_without_run().begin_run(directory.into())) == Some(true)
+}
+
+extern "C" fn end_run() -> bool {
+    with_run(Recorder::end_run)
 }
 
 extern "C" fn flush() -> bool {
@@ -77,7 +95,10 @@ unsafe extern "C" fn watch(
                 Backend::Host => refused("the host has no records"),
             }
         };
-        context.inspect(|_| recorder.log().watchers.add(sink))
+        context.inspect(|_| {
+            recorder.log().watchers.add(sink);
+            recorder.change_windows(|windows| windows.watchers += 1);
+        })
     });
     match watched.unwrap_or_else(|| refused("kernscope's agent has failed")) {
         Ok(context) => (reply.outcome, reply.context) = (WatchOutcome::Watching, context),
@@ -103,12 +124,12 @@ extern "C" fn unwatch(backend: Backend, sink: Sink) {
     // In the child of a fork there is nothing to undo.
     let Some(recorder) = Recorder::existing() else { return };
     if recorder.log().watchers.remove(sink) {
+        GUARD.run(|| recorder.change_windows(|windows| windows.watchers -= 1));
         GUARD.run(|| match backend {
             Backend::Cuda => cuda::unwatch(),
             Backend::OpenCl => opencl::unwatch(),
-            Backend::Hip => rocm::unwatch(),
-            Backend::LevelZero => level_zero::unwatch(),
-            Backend::Host => {}
+
+            Backend::Hip | Backend::LevelZero | Backend::Host => {}
         });
     }
 }

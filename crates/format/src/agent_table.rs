@@ -10,14 +10,17 @@ use crate::time::Time;
 pub const AGENT_TABLE_SYMBOL: &CStr = c"kernscope_agent_table";
 
 /// Raised with every change to the table. Only `version` keeps its place across versions.
-pub const AGENT_TABLE_VERSION: u32 = 4;
+pub const AGENT_TABLE_VERSION: u32 = 5;
 
 /// Each function that returns a `bool` says whether it succeeded.
 #[repr(C)]
 pub struct AgentTable {
     pub version: u32,
-    /// Switches a backend that the program has started.
-    pub enable: extern "C" fn(backend: Backend, on: bool) -> bool,
+    /// As `kernscope start` and `stop` would, for this process.
+    pub set_recording: extern "C" fn(on: bool) -> bool,
+    /// Makes a process that has no run store its records in that directory, while it is watched.
+    pub begin_run: unsafe extern "C" fn(directory: *const u8, length: usize) -> bool,
+    pub end_run: extern "C" fn() -> bool,
     /// Returns once all finished work that the vendors will give up is in the run.
     pub flush: extern "C" fn() -> bool,
     /// Records work that ran on host threads as a kernel of the CPU.

@@ -34,10 +34,12 @@ pub enum Table {
     Metric = 10,
     Hit = 11,
     Edge = 12,
+    Window = 13,
+    Total = 14,
 }
 
 impl Table {
-    pub const COUNT: usize = 13;
+    pub const COUNT: usize = 15;
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -71,9 +73,12 @@ impl Header {
 
     pub fn table(&self) -> Option<Table> {
         use Table::*;
-        [Note, Name, Op, Queue, Work, Untimed, Call, Memory, Sample, Metric, Hit, Edge]
-            .into_iter()
-            .find(|&table| self.table == table as u32)
+        [
+            Note, Name, Op, Queue, Work, Untimed, Call, Memory, Sample, Metric, Hit, Edge, Window,
+            Total,
+        ]
+        .into_iter()
+        .find(|&table| self.table == table as u32)
     }
 
     pub fn rows(&self) -> usize {

@@ -18,6 +18,11 @@ pub enum FileName<'a> {
         stem: &'a str,
         sequence: u32,
     },
+    /// It stands for that segment and all before it.
+    Totals {
+        stem: &'a str,
+        sequence: u32,
+    },
     /// An empty file: on a full disk, a name is all that can still be stored.
     Unwritten {
         stem: &'a str,
@@ -26,11 +31,16 @@ pub enum FileName<'a> {
 }
 
 impl<'a> FileName<'a> {
+    pub const TOTALS_EXTENSION: &'static str = "ktotals";
+
     pub fn parse(name: &'a OsStr) -> Option<Self> {
         match name.to_str()?.split('.').collect::<Vec<_>>()[..] {
             ["", ..] => None,
             [stem, sequence, "kseg"] => {
                 Some(Self::Segment { stem, sequence: sequence.parse().ok()? })
+            }
+            [stem, sequence, Self::TOTALS_EXTENSION] => {
+                Some(Self::Totals { stem, sequence: sequence.parse().ok()? })
             }
             [stem, work, errno, "klost"] => {
                 let loss = Unwritten { work: work.parse().ok()?, errno: errno.parse().ok()? };
@@ -45,6 +55,9 @@ impl fmt::Display for FileName<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Segment { stem, sequence } => write!(f, "{stem}.{sequence}.kseg"),
+            Self::Totals { stem, sequence } => {
+                write!(f, "{stem}.{sequence}.{}", Self::TOTALS_EXTENSION)
+            }
             Self::Unwritten { stem, loss } => {
                 write!(f, "{stem}.{}.{}.klost", loss.work, loss.errno)
             }
@@ -60,6 +73,7 @@ pub fn stem(identity: &Identity) -> String {
 /// Whether kernscope makes files of this name in a run directory.
 pub fn is_run_file(name: &OsStr) -> bool {
     name == CLEARED_ENVIRONMENT_FILE
+        || name == crate::windows::COMMAND_FILE
         || Path::new(name).extension() == Some(SUMMARY_EXTENSION.as_ref())
         || name.to_str().and_then(Attachment::parse).is_some()
         || FileName::parse(name).is_some()

@@ -1,10 +1,8 @@
 //! Samples of program counters, and the files that let them be read anywhere.
 
 use std::fmt;
-use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::{fs, io};
 
 use serde::{Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64;
@@ -17,6 +15,12 @@ use crate::time::Time;
 /// The variable in which a launcher asks for samples, with the nanoseconds between them, or 0 for
 /// the vendor's usual period.
 pub const HOTSPOTS_VARIABLE: &str = "KERNSCOPE_HOTSPOTS";
+
+/// The nanoseconds between samples, if the launcher asks for hot lines.
+pub fn hotspots_period(usual: u64) -> Option<u64> {
+    let asked = std::env::var(HOTSPOTS_VARIABLE).ok()?.parse().ok()?;
+    Some(if asked == 0 { usual } else { asked })
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Hash(pub u64);
@@ -134,10 +138,7 @@ impl Attachment {
         if path.exists() {
             return Ok(());
         }
-        let part = directory.join(format!(".{}-{}.part", std::process::id(), Time::now().0));
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&part)?;
-        let stored = file.write_all(content).and_then(|()| fs::rename(&part, path));
-        stored.inspect_err(|_| _ = fs::remove_file(&part))
+        crate::writer::store_whole(&path, content, 0o600)
     }
 
     /// `None` if it is missing, is a link out of the run, or is code that has been damaged.

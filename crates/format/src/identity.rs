@@ -1,6 +1,5 @@
 //! Who wrote a segment.
 
-use rustix::time::ClockId;
 use serde::{Deserialize, Serialize};
 
 use crate::time::{self, Time};
@@ -49,7 +48,7 @@ impl Identity {
             rank: place.map(|(rank, _)| rank),
             ranks: place.and_then(|(_, size)| size),
             since: Time::now(),
-            since_unix_ns: time::read(ClockId::Realtime),
+            since_unix_ns: time::unix_ns(),
         }
     }
 

@@ -22,6 +22,8 @@ mod run;
 mod segment;
 mod symbol;
 mod time;
+mod totals;
+mod windows;
 mod writer;
 
 pub use agent_table::{
@@ -31,7 +33,7 @@ pub use agent_table::{
 pub use catalog::{Catalog, Definitions};
 pub use counters::{Counter, ExactRequest, Metric, Sample};
 pub use file_name::{claim_summary, is_run_file};
-pub use hotspots::{Attachment, HOTSPOTS_VARIABLE, Hash, Hit, Place};
+pub use hotspots::{Attachment, HOTSPOTS_VARIABLE, Hash, Hit, Place, hotspots_period};
 pub use identity::Identity;
 pub use merge::Merge;
 pub use notes::{
@@ -47,7 +49,9 @@ pub use records::{
 };
 pub use run::{Error, Process, Run, Unwritten};
 pub use symbol::{demangle, symbol_matches};
-pub use time::{Nanos, Time};
+pub use time::{Nanos, Time, unix_ns};
+pub use totals::{Oldest, Total};
+pub use windows::{Capture, Command, Coverage, SamplePlan, Trigger, Window};
 pub use writer::{Batch, Writer};
 
 /// The variable that tells an agent which run directory to write to.

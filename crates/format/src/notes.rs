@@ -6,6 +6,7 @@ use crate::counters::Counter;
 use crate::identity::Identity;
 use crate::records::DeviceId;
 use crate::time::{self, Nanos, Time};
+use crate::windows::{Capture, Coverage};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -26,6 +27,8 @@ pub struct Launch {
     pub command: Vec<String>,
     pub statically_linked: bool,
     pub extra: Option<Extra>,
+    #[serde(default)]
+    pub capture: Capture,
 }
 
 /// What a launcher asked for besides the trace. The hardware gives one at a time.
@@ -90,12 +93,12 @@ pub struct Sampling {
     pub counters: Vec<Counter>,
 }
 
-/// A backend was switched on or off.
+/// A backend has started.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Recording {
     pub time: Time,
     pub backend: Backend,
-    pub on: bool,
+
     /// What it records through, such as a library and its version.
     pub through: String,
 }
@@ -140,6 +143,14 @@ pub enum NoticeKind {
     IrregularRanges,
     /// Some of the job's ranks are not in the run.
     RanksMissing,
+    /// Only some periods were recorded.
+    Windows,
+    /// Totals are scaled up from short windows.
+    Sampled,
+    /// The oldest records were dropped, and their totals kept.
+    Trimmed,
+    /// Some kernels may have run more often than they are counted.
+    LowerBound,
 }
 
 impl NoticeKind {
@@ -159,6 +170,10 @@ impl NoticeKind {
                 | HotspotsMissing
                 | IrregularRanges
                 | RanksMissing
+                | Windows
+                | Sampled
+                | Trimmed
+                | LowerBound
         )
     }
 }
@@ -175,11 +190,16 @@ pub struct Checkpoint {
     pub dropped: u64,
     /// The process was about to end, and nothing is held back.
     pub closed: bool,
+    #[serde(default)]
+    pub coverage: Coverage,
+    /// When the latest command that it has obeyed was given.
+    #[serde(default)]
+    pub obeyed: u64,
 }
 
 impl Checkpoint {
     pub fn now(good_until: Time, dropped: u64, closed: bool) -> Self {
-        let unix_ns = time::read(rustix::time::ClockId::Realtime);
-        Self { time: Time::now(), unix_ns, good_until, dropped, closed }
+        let (unix_ns, coverage) = (time::unix_ns(), Coverage::Whole);
+        Self { time: Time::now(), unix_ns, good_until, dropped, closed, coverage, obeyed: 0 }
     }
 }

@@ -16,6 +16,8 @@ use crate::records::DeviceId;
 use crate::segment::{Ending, Segment};
 use crate::time::Time;
 
+const ATTEMPTS: usize = 8;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot read {path:?}")]
@@ -70,10 +72,30 @@ pub struct Process {
     pub(crate) offset: i64,
 }
 
+/// A process's, by their number and whether they hold totals.
+type Files = BTreeMap<(u32, bool), PathBuf>;
+
 impl Run {
     pub fn open(directory: &Path) -> Result<Self, Error> {
+        Self::open_latest(directory, usize::MAX)
+    }
+
+    /// With no more than so many of each process's segments.
+    pub fn open_latest(directory: &Path, most: usize) -> Result<Self, Error> {
+        // A cap on the run's size may remove a file between our listing it and reading it.
+        let is_gone = |error: &Error| {
+            matches!(error, Error::Unreadable { path, source }
+            if source.kind() == io::ErrorKind::NotFound && path != directory)
+        };
+        let mut attempts = (0..ATTEMPTS).map(|_| Self::read(directory, most));
+        attempts
+            .find(|run| !run.as_ref().is_err_and(is_gone))
+            .unwrap_or_else(|| Self::read(directory, most))
+    }
+
+    fn read(directory: &Path, most: usize) -> Result<Self, Error> {
         let unreadable = |source| Error::Unreadable { path: directory.to_owned(), source };
-        let mut segments = BTreeMap::<String, BTreeMap<u32, PathBuf>>::new();
+        let mut segments = BTreeMap::<String, Files>::new();
         let mut unwritten = BTreeMap::<String, Unwritten>::new();
         let (mut environment_cleared, mut code) = (false, Vec::new());
         for entry in directory.read_dir().map_err(unreadable)? {
@@ -81,7 +103,16 @@ impl Run {
             let name = entry.file_name();
             match FileName::parse(&name) {
                 Some(FileName::Segment { stem, sequence }) => {
-                    segments.entry(stem.to_owned()).or_default().insert(sequence, entry.path());
+                    segments
+                        .entry(stem.to_owned())
+                        .or_default()
+                        .insert((sequence, false), entry.path());
+                }
+                Some(FileName::Totals { stem, sequence }) => {
+                    segments
+                        .entry(stem.to_owned())
+                        .or_default()
+                        .insert((sequence, true), entry.path());
                 }
                 Some(FileName::Unwritten { stem, loss }) => {
                     let greatest = unwritten.entry(stem.to_owned()).or_insert(loss);
@@ -107,23 +138,25 @@ impl Run {
             events_read: AtomicU64::new(0),
         };
         for paths in segments.into_values() {
-            run.add_process(paths)?;
+            run.add_process(paths, most)?;
         }
         run.align_clocks();
         Ok(run)
     }
 
-    fn add_process(&mut self, paths: BTreeMap<u32, PathBuf>) -> Result<(), Error> {
+    fn add_process(&mut self, paths: Files, most: usize) -> Result<(), Error> {
         let mut process = Process::default();
         let mut definitions = Definitions::default();
-        let mut expected_sequence = 0;
-        for (sequence, path) in paths {
-            if sequence != expected_sequence {
+        let totals = paths.keys().rposition(|&(_, is_totals)| is_totals);
+        let skipped = totals.unwrap_or(0).max(paths.len().saturating_sub(most));
+        let mut expected = Some(0).filter(|_| skipped == 0 && totals.is_none());
+        for ((sequence, _), path) in paths.into_iter().skip(skipped) {
+            if let Some(expected_sequence) = expected.filter(|&it| it != sequence) {
                 self.damaged.push(
                     path.with_extension("").with_extension(format!("{expected_sequence}.kseg")),
                 );
             }
-            expected_sequence = sequence.saturating_add(1);
+            expected = Some(sequence.saturating_add(1));
             let segment = Segment::scan(path, &mut definitions, |note| process.add(note))?;
             process.segments.push(segment);
         }
@@ -199,6 +232,11 @@ impl Process {
             true => self.checkpoint.is_some_and(|checkpoint| !checkpoint.closed),
             false => self.exit.is_none(),
         }
+    }
+
+    /// A reading of the process's own clock, as a time of the run.
+    pub fn time_in_run(&self, own: Time) -> Time {
+        own.shifted(self.offset)
     }
 
     /// Whether it is the program's, and not a launcher or a sampler.

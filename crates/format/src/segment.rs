@@ -119,6 +119,10 @@ impl Segment {
         Ok(segment)
     }
 
+    pub fn is_totals(&self) -> bool {
+        self.path.extension().is_some_and(|end| end == crate::file_name::FileName::TOTALS_EXTENSION)
+    }
+
     pub fn chunks(&self, table: Table) -> io::Result<Vec<Chunk>> {
         let file = File::open(&self.path)?;
         let mut chunks = Vec::new();

@@ -46,7 +46,12 @@ impl Time {
     }
 }
 
-pub(crate) fn read(clock: ClockId) -> u64 {
+/// Nanoseconds since 1970.
+pub fn unix_ns() -> u64 {
+    read(ClockId::Realtime)
+}
+
+fn read(clock: ClockId) -> u64 {
     let time = clock_gettime(clock);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }

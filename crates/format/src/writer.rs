@@ -3,7 +3,7 @@
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
@@ -18,8 +18,12 @@ use crate::notes::{Checkpoint, Note};
 use crate::ranges::Edge;
 use crate::records::{Call, Memory, Untimed, Work};
 use crate::run::Unwritten;
+use crate::time::Time;
+use crate::windows::Window;
 
 const SEGMENT_BYTES: u64 = 64 << 20;
+/// A few minutes' worth, so that a live view need not read more.
+const SEGMENT_WRITES: u32 = 2048;
 
 /// Records on their way to a [`Writer`], in any order.
 #[derive(Default)]
@@ -35,6 +39,8 @@ pub struct Batch {
     pub metrics: Vec<Metric>,
     /// They are bounded by their source, and are not among the [`Self::events`].
     pub hits: Vec<Hit>,
+    /// Nor are these.
+    pub windows: Vec<Window>,
     pub code: Vec<(Hash, Vec<u8>)>,
     pub checkpoint: Option<Checkpoint>,
 }
@@ -55,6 +61,10 @@ pub struct Writer {
     segment_limit: u64,
     sequence: u32,
     segment_bytes: u64,
+    segment_writes: u32,
+    /// What the segment spent on notes and definitions at its start.
+    repeated_bytes: u64,
+    checkpoint: Option<Checkpoint>,
     /// Each segment repeats these, so that it can be read alone.
     notes: Vec<Note>,
     definitions: Definitions,
@@ -73,6 +83,9 @@ impl Writer {
             segment_limit: SEGMENT_BYTES,
             sequence: 0,
             segment_bytes: 0,
+            segment_writes: 0,
+            repeated_bytes: 0,
+            checkpoint: None,
             notes: vec![Note::Identity(identity)],
             definitions: Definitions::default(),
             notes_written: 0,
@@ -88,6 +101,15 @@ impl Writer {
         Self { segment_limit: bytes, ..self }
     }
 
+    /// One for another run of the same process, with all that it has said of its devices and names.
+    pub fn continued_in(self, directory: PathBuf, identity: Identity) -> Self {
+        let mut new = Self { definitions: self.definitions, ..Self::new(directory, identity) };
+        new.notes.extend(
+            self.notes.into_iter().filter(|it| matches!(it, Note::Device(_) | Note::Recording(_))),
+        );
+        new
+    }
+
     pub fn note(&mut self, note: Note) -> io::Result<()> {
         self.write(&mut Batch { notes: vec![note], ..Batch::default() })
     }
@@ -97,7 +119,10 @@ impl Writer {
     pub fn write(&mut self, batch: &mut Batch) -> io::Result<()> {
         self.notes.append(&mut batch.notes);
         self.definitions.append(&mut batch.definitions);
-        if self.segment_bytes >= self.segment_limit {
+        self.segment_writes += 1;
+        let is_full =
+            self.segment_bytes >= self.segment_limit || self.segment_writes > SEGMENT_WRITES;
+        if is_full && self.segment_bytes > 2 * self.repeated_bytes {
             self.next_segment();
         }
         for (hash, code) in batch.code.drain(..).filter(|(_, code)| is_allowed(code.len() as u64)) {
@@ -128,6 +153,7 @@ impl Writer {
         batch.samples.clear();
         batch.metrics.clear();
         batch.hits.clear();
+        batch.windows.clear();
         result
     }
 
@@ -142,6 +168,7 @@ impl Writer {
 
     fn next_segment(&mut self) {
         self.sequence += 1;
+        self.segment_writes = 0;
         self.segment_bytes = 0;
         self.notes_written = 0;
         self.definitions_written = [0; 3];
@@ -158,6 +185,8 @@ impl Writer {
         encoder.names(&self.definitions.names[names..]);
         encoder.definitions(&self.definitions.ops[ops..]);
         encoder.definitions(&self.definitions.queues[queues..]);
+        let defined = encoder.output.len();
+        encoder.events(&mut batch.windows);
         encoder.events(&mut batch.edges);
         encoder.events(&mut batch.calls);
         encoder.events(&mut batch.work);
@@ -166,8 +195,13 @@ impl Writer {
         encoder.events(&mut batch.samples);
         encoder.events(&mut batch.metrics);
         encoder.events(&mut batch.hits);
-        if let Some(checkpoint) = batch.checkpoint.take() {
-            encoder.note(&Note::Checkpoint(checkpoint));
+        // A segment that a full batch begins must tell how the process stands, as it may be read alone.
+        let repeated = self.checkpoint.filter(|_| self.segment_bytes == 0);
+        if let Some(checkpoint) = batch.checkpoint.take().or(repeated) {
+            encoder.note(&Note::Checkpoint(*self.checkpoint.insert(checkpoint)));
+        }
+        if self.segment_bytes == 0 {
+            self.repeated_bytes = defined as u64;
         }
     }
 
@@ -212,4 +246,12 @@ impl Writer {
 /// A file past the limit would raise SIGXFSZ, which kills the program.
 fn is_allowed(file_bytes: u64) -> bool {
     getrlimit(Resource::Fsize).current.is_none_or(|limit| file_bytes <= limit)
+}
+
+/// Readers see all of it or none.
+pub(crate) fn store_whole(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+    let part = path.with_file_name(format!(".{}-{}.part", std::process::id(), Time::now().0));
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&part)?;
+    let stored = file.write_all(content).and_then(|()| fs::rename(&part, path));
+    stored.inspect_err(|_| _ = fs::remove_file(&part))
 }

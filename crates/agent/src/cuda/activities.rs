@@ -20,11 +20,17 @@ pub unsafe fn record_all(tracer: &Tracer, buffer: &mut [u8]) {
     tracer.recorder.wait_for_room();
     let mut log = tracer.recorder.log();
     let is_forced = tracer.is_forcing.load(Relaxed);
-    let mut reader = Reader { tracer, log: &mut log, is_forced, launches: 0, kernels: 0 };
+    let mut reader =
+        Reader { tracer, log: &mut log, is_forced, launches: 0, kernels: 0, has_graph: false };
     // SAFETY: the caller vouches for the buffer.
     let outcome = unsafe { tracer.cupti.each_record(buffer, |record| reader.add(record)) };
     tracer.launches.fetch_add(reader.launches, Relaxed);
     tracer.kernels.fetch_add(reader.kernels, Relaxed);
+    if reader.has_graph && !tracer.is_injected {
+        let message = "Counts are lower bounds for the conditional nodes of any graph that was built before the profile began. \
+                       `kernscope run --paused` counts those too.";
+        log.notice(NoticeKind::LowerBound, message.into());
+    }
     if let Err(error) = outcome {
         let message =
             format!("The rest of a buffer was lost: {error}, with {}.", tracer.versions());
@@ -39,6 +45,7 @@ struct Reader<'a> {
     is_forced: bool,
     launches: u64,
     kernels: u64,
+    has_graph: bool,
 }
 
 #[derive(Default)]
@@ -82,7 +89,7 @@ impl Reader<'_> {
             }
             Record::Memset(set) => self.work(transfer(OpKind::Memset), set.bytes, execution!(set)),
             Record::Migration(migration)
-                if !self.tracer.migrations.is_wanted(Time(migration.start)) => {}
+                if !self.log.recent.overlaps(Time(migration.start)..Time(migration.start)) => {}
             Record::Migration(migration) => {
                 let (kind, device) = match migration.direction {
                     MigrationKind::HTOD => (OpKind::MigrationToDevice, migration.target),
@@ -112,6 +119,7 @@ impl Reader<'_> {
     #[inline]
     fn kernel(&mut self, kernel: &cupti::Kernel) {
         self.kernels += 1;
+        self.has_graph |= kernel.graph != 0;
         // SAFETY: CUPTI keeps a record's name alive at least until its buffer is delivered.
         let name = if kernel.name.is_null() { c"" } else { unsafe { CStr::from_ptr(kernel.name) } };
         let op = Op {
@@ -159,7 +167,7 @@ impl Reader<'_> {
         self.launches += u64::from(function.launches_kernel && call.status == 0);
         let name = self.log.catalog.name(function.name.as_bytes());
         let (class, thread, correlation) = (function.class, call.thread, call.correlation);
-        if function.submits() {
+        if function.class.submits_work() {
             self.log.launched(Time(call.start), thread, correlation, call.status == 0);
         }
         let row =

@@ -126,6 +126,14 @@ unsafe fn fatal_error(tracer: &Tracer, state: &StateCallback) {
 }
 
 unsafe fn driver_call(tracer: &'static Tracer, id: CallbackId, call: &ApiCallback) {
+    if let Some(&(_, starts)) =
+        tracer.functions.triggers.iter().find(|&&(trigger, _)| trigger == id)
+    {
+        if call.site != Site::ENTER {
+            tracer.recorder.change_windows(|windows| windows.triggers = starts.into());
+        }
+        return;
+    }
     // SAFETY: CUPTI keeps the scratch word from the call's entry to its exit.
     let (Some(function), Some(entered)) =
         (tracer.functions.get(id), unsafe { call.scratch.as_mut() })
@@ -150,7 +158,7 @@ unsafe fn driver_call(tracer: &'static Tracer, id: CallbackId, call: &ApiCallbac
     let (class, thread, correlation) = (function.class, thread_id(), call.correlation);
     log.call(Call { start, name, class, thread, correlation, ..Call::default() }, now);
 
-    if function.submits() {
+    if function.class.submits_work() {
         log.launched(start, thread, correlation, succeeded);
     }
     if !succeeded {

@@ -14,10 +14,6 @@ pub struct Function {
 }
 
 impl Function {
-    pub fn submits(&self) -> bool {
-        matches!(self.class, CallClass::Launch | CallClass::BlockingCopy)
-    }
-
     pub fn begins_capture(&self) -> bool {
         self.name.starts_with("cuStreamBeginCapture")
     }
@@ -25,31 +21,38 @@ impl Function {
     /// Frequent calls are cheaper as activity records. The rest use callbacks, since CUPTI gives
     /// no record for an allocating call while it records allocations.
     pub fn is_frequent(&self) -> bool {
-        self.submits() || self.class == CallClass::Wait
+        self.class.submits_work() || self.class == CallClass::Wait
     }
 }
 
-pub struct Functions(Vec<Option<Function>>);
+pub struct Functions {
+    by_id: Vec<Option<Function>>,
+    /// The profiler API's, and whether each starts it.
+    pub triggers: Vec<(CallbackId, bool)>,
+}
 
 impl Functions {
     pub fn new(cupti: &Cupti) -> Self {
-        let mut by_id = Vec::new();
+        let (mut by_id, mut triggers) = (Vec::new(), Vec::new());
         for (id, versioned) in cupti.driver_functions() {
             let name = versioned.split('_').next().unwrap_or(versioned);
             let launches_kernel = name.starts_with("cuLaunch") && name.contains("Kernel");
+            if matches!(name, "cuProfilerStart" | "cuProfilerStop") {
+                triggers.push((id, name == "cuProfilerStart"));
+            }
             by_id.resize(id.0 as usize, None);
             by_id.push(class_of(name).map(|class| Function { name, class, launches_kernel }));
         }
-        Self(by_id)
+        Self { by_id, triggers }
     }
 
     #[inline]
     pub fn get(&self, id: CallbackId) -> Option<Function> {
-        *self.0.get(id.0 as usize)?
+        *self.by_id.get(id.0 as usize)?
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (CallbackId, Function)> {
-        (0..).zip(&self.0).filter_map(|(id, function)| Some((CallbackId(id), (*function)?)))
+        (0..).zip(&self.by_id).filter_map(|(id, function)| Some((CallbackId(id), (*function)?)))
     }
 }
 

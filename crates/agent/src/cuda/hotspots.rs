@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use kernscope_format::{Backend, DeviceId, HOTSPOTS_VARIABLE, Hash, Hit, Nanos, NoticeKind, Time};
+use kernscope_format::{Backend, DeviceId, Hash, Hit, Nanos, NoticeKind, Time, hotspots_period};
 use kernscope_vendor::Error;
 use kernscope_vendor::cupti::pc_sampler::{Losses, PcSampler, Sampled};
 use kernscope_vendor::cupti::with_fix;
@@ -32,13 +32,13 @@ struct Samplers {
     by_device: HashMap<u32, PcSampler>,
     /// Their `device` is an ordinal, their `code` CUPTI's checksum, and their `samples` zero.
     sums: foldhash::HashMap<Hit, u64>,
+    taken: Time,
     stored: Time,
 }
 
 impl Hotspots {
     pub fn requested() -> Option<Self> {
-        let asked: u64 = std::env::var(HOTSPOTS_VARIABLE).ok()?.parse().ok()?;
-        let nanos = if asked == 0 { USUAL_PERIOD_NS } else { asked };
+        let nanos = hotspots_period(USUAL_PERIOD_NS)?;
         let exponent =
             nanos.checked_mul(CYCLES_PER_NANOSECOND)?.checked_next_power_of_two()?.ilog2();
         Some(Self { exponent, samplers: Mutex::default(), modules: Mutex::default() })
@@ -127,9 +127,16 @@ fn failed(tracer: &Tracer, error: &Error) {
 
 impl Samplers {
     fn take(&mut self, tracer: &Tracer, ends: impl Fn(&PcSampler) -> bool) {
+        // The samples have no times, so they count if any part of their period was in a window.
+        let now = Time::now();
+        let counts =
+            tracer.recorder.log().recent.overlaps(std::mem::replace(&mut self.taken, now)..now);
         for (ordinal, mut sampler) in std::mem::take(&mut self.by_device) {
             let mut losses = Losses::default();
             let mut add = |code, function: &[u8], offset, reason: &str, samples| {
+                if !counts {
+                    return;
+                }
                 let names = &mut tracer.recorder.log().catalog;
                 let (function, reason) = (names.name(function), names.name(reason.as_bytes()));
                 let device = DeviceId(ordinal);

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use kernscope_format::{NEXT_INJECTION_VARIABLE, NoticeKind, Time};
+use kernscope_format::{Backend, NEXT_INJECTION_VARIABLE, NoticeKind, Time, Trigger};
 use kernscope_vendor::cuda::Driver;
 use kernscope_vendor::cupti::{self, CallbackId, Cupti, Domain, Status, Subscriber};
 use kernscope_vendor::{Error, loaded};
@@ -69,7 +69,7 @@ pub fn attach(recorder: &'static Recorder) -> Result<&'static Tracer, Failure> {
         _ if CEDED.load(SeqCst) => Err(taken()),
         None => start(recorder, None),
         Some(tracer) if !tracer.is_detached.load(Relaxed) => Ok(tracer),
-        Some(tracer) if recorder.has_run() => {
+        Some(tracer) if recorder.is_launched() => {
             Err(failed(format!("{} has stopped", tracer.versions())))
         }
         Some(tracer) => {
@@ -87,9 +87,10 @@ fn start(recorder: &'static Recorder, earlier: Option<String>) -> Result<&'stati
     let (tracer, _) = TRACER.set(Tracer {
         recorder,
         functions: Functions::new(&cupti),
-        exact: Exact::requested().filter(|_| recorder.has_run()),
+        is_injected: recorder.is_launched(),
+        exact: Exact::requested().filter(|_| recorder.is_launched()),
         cupti_path: CString::new(cupti.path.as_os_str().as_bytes()).unwrap_or_default(),
-        hotspots: Hotspots::requested().filter(|_| recorder.has_run()),
+        hotspots: Hotspots::requested().filter(|_| recorder.is_launched()),
         driver,
         cupti,
         buffers: Mutex::default(),
@@ -97,7 +98,8 @@ fn start(recorder: &'static Recorder, earlier: Option<String>) -> Result<&'stati
         control: Mutex::new(Control {
             subscriber,
 
-            is_wanted_by_run: recorder.has_run(),
+            is_wanted_by_run: recorder.change_windows(|it| it.coverage.is_recorded()),
+            is_for_run: false,
             watchers: 0,
             devices_described: false,
         }),
@@ -110,6 +112,8 @@ fn start(recorder: &'static Recorder, earlier: Option<String>) -> Result<&'stati
         kernels: AtomicU64::new(0),
     });
     configure(tracer)?;
+    let release = driver.release().map_or(String::new(), |release| format!(" ({release})"));
+    recorder.log().started(Backend::Cuda, tracer.versions() + &release);
     recorder.add_source(tracer);
     lifecycle::flush_at_exit();
     Ok(tracer)
@@ -156,13 +160,20 @@ fn take_records(tracer: &Tracer) -> Result<(), Error> {
     extern "C" fn clock() -> u64 {
         Time::now().0
     }
+    let has_api_trigger =
+        tracer.recorder.change_windows(|it| it.capture.trigger == Some(Trigger::ProfilerApi));
     let mut control = lock(&tracer.control);
     let watch = |event| tracer.cupti.set_callback(control.subscriber, event, true);
 
     watch((Domain::RESOURCE, CallbackId::RESOURCE_CONTEXT_CREATED))?;
     watch((Domain::RESOURCE, CallbackId::RESOURCE_CONTEXT_DESTROY_STARTING))?;
-    if tracer.recorder.has_run() {
+    for &(id, _) in tracer.functions.triggers.iter().filter(|_| has_api_trigger) {
+        watch((Domain::DRIVER_API, id))?;
+    }
+    if tracer.recorder.is_launched() {
         watch((Domain::RESOURCE, CallbackId::RESOURCE_CU_INIT_FINISHED))?;
+    }
+    if tracer.recorder.has_run() {
         watch((Domain::RESOURCE, CallbackId::RESOURCE_GRAPHNODE_CREATED))?;
         watch((Domain::RESOURCE, CallbackId::RESOURCE_GRAPHNODE_CLONED))?;
     }

@@ -2,19 +2,13 @@
 //!
 //! CUPTI can take 2 s to switch them off. So they stay on, and those from a pause are skipped.
 
-use std::ops::Range;
-use std::sync::{Mutex, OnceLock};
-
-use kernscope_format::Time;
 use kernscope_vendor::Error;
 use kernscope_vendor::cupti::{Cupti, Kind};
-
-use crate::process::lock;
+use std::sync::OnceLock;
 
 #[derive(Default)]
 pub struct Migrations {
     started: OnceLock<Result<(), Error>>,
-    latest_pause: Mutex<Range<Time>>,
 }
 
 impl Migrations {
@@ -28,15 +22,6 @@ impl Migrations {
 
     pub fn why_missing(&self) -> Option<&Error> {
         self.started.get()?.as_ref().err()
-    }
-
-    pub fn switch(&self, on: bool) {
-        let mut pause = lock(&self.latest_pause);
-        *pause = if on { pause.start..pause.end.min(Time::now()) } else { Time::now()..Time::MAX };
-    }
-
-    pub fn is_wanted(&self, start: Time) -> bool {
-        !lock(&self.latest_pause).contains(&start)
     }
 
     /// Before CUPTI is left to another client.

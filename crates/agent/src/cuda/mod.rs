@@ -18,7 +18,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 pub use injection::on_claim;
-use kernscope_format::{Backend, Device, Limits, NoticeKind, Time};
+use kernscope_format::{Backend, Coverage, Device, Limits, NoticeKind, Time};
 use kernscope_vendor::Error;
 use kernscope_vendor::cuda::{self, Attribute, Driver};
 use kernscope_vendor::cupti::{Cupti, Domain, Kind, Subscriber};
@@ -46,6 +46,8 @@ struct Tracer {
     driver: &'static Driver,
     cupti: Cupti,
     cupti_path: CString,
+    /// It has been there since the driver started.
+    is_injected: bool,
     functions: Functions,
     exact: Option<Exact>,
     hotspots: Option<Hotspots>,
@@ -68,6 +70,8 @@ struct Control {
     /// Records are on while the run or any watcher wants them.
     is_wanted_by_run: bool,
     watchers: usize,
+    /// What is switched on is more than a timer needs.
+    is_for_run: bool,
     devices_described: bool,
 }
 
@@ -88,29 +92,34 @@ impl Tracer {
         self.set_recording(control, control.is_wanted_by_run || control.watchers > 0)
     }
 
+    /// Work is switched on last and off first, so that none is recorded without its launch.
     fn set_recording(&self, control: &mut Control, on: bool) -> Result<(), Error> {
         if self.is_on.swap(on, Relaxed) == on {
             return Ok(());
         }
-        let has_run = self.recorder.has_run();
-        for kind in WORK_KINDS.into_iter().chain(RUN_KINDS.into_iter().filter(|_| has_run)) {
-            self.cupti.set_records(kind, on)?;
+        let set =
+            |kinds: &[Kind]| kinds.iter().try_for_each(|&kind| self.cupti.set_records(kind, on));
+        if on {
+            control.is_for_run = self.recorder.has_run();
+        } else {
+            set(&WORK_KINDS)?;
         }
-
-        self.migrations.switch(on);
+        if control.is_for_run {
+            set(&RUN_KINDS)?;
+        }
+        // CUPTI 13.0 gives no records of single functions to a client that came after the driver started.
+        let has_records = self.is_injected && self.exact.is_none();
         for (id, function) in
-            self.functions.iter().filter(|(_, function)| has_run || function.submits())
+            self.functions.iter().filter(|(_, it)| control.is_for_run || it.class.submits_work())
         {
             let by_callback =
                 || self.cupti.set_callback(control.subscriber, (Domain::DRIVER_API, id), on);
-            // With device work alone switched on, CUPTI 13.0 gives no records of single functions.
-            let by_record = (has_run && function.is_frequent() && self.exact.is_none())
+            let by_record = (has_records && function.is_frequent())
                 .then(|| self.cupti.set_function_records(id, on));
             // CUPTI lists some functions that it cannot trace; device work does not depend on them.
             let _ = by_record.flatten().unwrap_or_else(by_callback);
         }
-        self.recorder.log().switched(Backend::Cuda, on, self.versions());
-        Ok(())
+        if on { set(&WORK_KINDS) } else { Ok(()) }
     }
 
     /// CUPTI forbids driver calls in its callbacks, so this waits for the collector.
@@ -212,18 +221,19 @@ impl Tracer {
 }
 
 impl Source for Tracer {
-    fn backend(&self) -> Backend {
-        Backend::Cuda
-    }
-
     fn collect(&self, flush: Flush) -> Time {
         GUARD.run(|| self.flush(flush)).unwrap_or(Time::MAX)
     }
 
-    fn switch(&self, on: bool) -> bool {
+    fn switch(&self, coverage: Coverage) {
         let mut control = lock(&self.control);
-        control.is_wanted_by_run = on;
-        !self.is_detached.load(Relaxed) && self.apply(&mut control).is_ok()
+        control.is_wanted_by_run = coverage.is_recorded();
+        if !self.is_detached.load(Relaxed)
+            && let Err(error) = self.apply(&mut control)
+        {
+            let message = format!("CUDA was not traced: {error}, with {}. {FIX}", self.versions());
+            self.notice(NoticeKind::VendorLibraryFailed, message);
+        }
     }
 }
 

@@ -55,7 +55,7 @@ fn leave() {
         return;
     }
     let _ = tracer.apply(&mut control);
-    if control.watchers == 0 && !tracer.recorder.has_run() {
+    if control.watchers == 0 && !tracer.recorder.is_launched() {
         drop(control);
         tracer.detach();
     }

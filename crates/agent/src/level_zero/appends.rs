@@ -26,7 +26,11 @@ impl State {
         // A regular list may be executed while recording is on, whenever it was filled.
         let Some(number) = self.find_list(handle) else { return Plan::UnknownList };
         let &mut List { kind, context, device, .. } = self.list(number);
-        if (kind.is_immediate() && !self.is_on()) || self.is_capturing(handle) {
+        if kind.is_immediate() && !self.is_on {
+            // A sampled run is scaled up by the count of all launches.
+            self.correlation();
+            return Plan::Ignore;
+        } else if self.is_capturing(handle) {
             return Plan::Ignore;
         }
         let counts = self.events.timed.get(&event).copied();
@@ -197,7 +201,7 @@ impl State {
     }
 
     pub fn log_call(&self, (function, start): (&str, Time), class: CallClass, correlation: u32) {
-        if self.is_on() {
+        if self.is_on {
             let mut log = self.recorder.log();
             let name = log.catalog.name(function.as_bytes());
             let call =

@@ -144,7 +144,7 @@ impl State {
     pub fn queue(&mut self, queue_or_list: Handle, device: usize) -> Option<QueueId> {
         let (stream, context) = (self.number(queue_or_list), context_of(device));
         let queue = Queue { device: self.devices[device].id, context, stream };
-        self.is_on().then(|| self.recorder.log().catalog.queue(queue))
+        self.is_on.then(|| self.recorder.log().catalog.queue(queue))
     }
 
     /// The program resets or destroys it.

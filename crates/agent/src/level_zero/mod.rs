@@ -20,7 +20,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use kernscope_format::{Backend, Device, DeviceId, NoticeKind, Time, WatchOutcome};
+use kernscope_format::{Backend, Coverage, Device, DeviceId, NoticeKind, Time, WatchOutcome};
 use kernscope_vendor::Error;
 use kernscope_vendor::level_zero::{Handle, Loader};
 
@@ -59,8 +59,7 @@ struct Tracer(Mutex<State>);
 struct State {
     recorder: &'static Recorder,
     loader: &'static Loader,
-    is_wanted_by_run: bool,
-    watchers: usize,
+    is_on: bool,
     has_started: bool,
     devices: Vec<Gpu>,
     /// By their numbers.
@@ -123,12 +122,11 @@ fn install(
 ) -> Result<&'static Tracer, Error> {
     let loader = Loader::load()?;
     hook(loader)?;
-    let is_wanted_by_run = recorder.has_run();
+
     let (tracer, _) = TRACER.set(Tracer(Mutex::new(State {
         recorder,
         loader,
-        is_wanted_by_run,
-        watchers: 0,
+        is_on: false,
         has_started: false,
         devices: Vec::new(),
         lists: HashMap::default(),
@@ -141,7 +139,7 @@ fn install(
         capture_query: None,
     })));
     recorder.add_source(tracer);
-    recorder.log().switched(Backend::LevelZero, is_wanted_by_run, THROUGH.into());
+    recorder.log().started(Backend::LevelZero, THROUGH.into());
     Ok(tracer)
 }
 
@@ -154,10 +152,6 @@ fn with_state<T>(body: impl FnOnce(&mut State) -> T) -> Option<T> {
 }
 
 impl State {
-    fn is_on(&self) -> bool {
-        self.is_wanted_by_run || self.watchers > 0
-    }
-
     fn failed(&self, error: &Error) {
         let message = format!("Some Level Zero commands were not timed: {error}.");
         self.recorder.log().notice(NoticeKind::VendorLibraryFailed, message);
@@ -165,7 +159,7 @@ impl State {
 
     /// Work ran that we know nothing of.
     fn missed(&self, why: &str) {
-        if self.is_on() {
+        if self.is_on {
             let mut log = self.recorder.log();
             log.dropped += 1;
             log.notice(NoticeKind::UnknownRecords, format!("Level Zero {why} was not recorded."));
@@ -208,21 +202,13 @@ fn context_of(device: usize) -> u32 {
 }
 
 impl Source for Tracer {
-    fn backend(&self) -> Backend {
-        Backend::LevelZero
-    }
-
     fn collect(&self, flush: Flush) -> Time {
         let began = Time::now();
         with_state(|state| state.collect_all(flush)).map_or(Time::MAX, |()| began)
     }
 
-    fn switch(&self, on: bool) -> bool {
-        let switch = |state: &mut State| {
-            state.is_wanted_by_run = on;
-            state.recorder.log().switched(Backend::LevelZero, on, THROUGH.into());
-        };
-        with_state(switch).is_some()
+    fn switch(&self, coverage: Coverage) {
+        with_state(|state| state.is_on = coverage.is_recorded());
     }
 }
 
@@ -239,15 +225,10 @@ pub fn watch(recorder: &'static Recorder, device: Handle) -> Result<u32, Refusal
     if IS_LATE.load(SeqCst) {
         Loader::load().and_then(Loader::trace_again).map_err(|error| refused(error.to_string()))?;
     }
-    let watch = |state: &mut State| state.device(device).inspect(|_| state.watchers += 1);
-    let device = with_state(watch).flatten();
+    let device = with_state(|state| state.device(device)).flatten();
     device
         .map(context_of)
         .ok_or_else(|| refused("Level Zero cannot be traced here; see `kernscope doctor`".into()))
-}
-
-pub fn unwatch() {
-    with_state(|state| state.watchers -= 1);
 }
 
 /// Waits for the commands of the device with that context, or with 0, of all. Says whether they ended.

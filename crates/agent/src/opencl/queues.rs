@@ -79,7 +79,7 @@ unsafe fn create_queue(
     flags: cl_command_queue_properties,
     mut create: impl FnMut(bool) -> cl_command_queue,
 ) -> cl_command_queue {
-    let has_run = Tracer::get().is_some_and(|tracer| tracer.recorder.has_run());
+    let has_run = Tracer::get().is_some_and(|tracer| tracer.recorder.is_launched());
     let wants_hiding = has_run && flags & (CL_QUEUE_PROFILING_ENABLE | CL_QUEUE_ON_DEVICE) == 0;
     let profiling = wants_hiding.then(|| create(true)).filter(|queue| !queue.is_null());
     let queue = profiling.unwrap_or_else(|| create(false));

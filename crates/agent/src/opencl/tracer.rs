@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use foldhash::HashMap;
 use kernscope_format::{
-    Backend, Call, CallClass, DeviceId, GridUnit, NameId, Op, OpId, OpKind, Time,
+    Backend, Call, CallClass, Coverage, DeviceId, GridUnit, NameId, Op, OpId, OpKind, Time,
 };
 use kernscope_vendor::dispatch;
 use kernscope_vendor::opencl::{
@@ -58,6 +58,15 @@ pub struct State {
     last_correlation: u32,
 }
 
+impl State {
+    /// Commands that are not recorded get one too: a sampled run is scaled up by their count.
+    #[inline]
+    fn correlation(&mut self) -> u32 {
+        self.last_correlation = self.last_correlation.wrapping_add(1) | OPENCL_TAG;
+        self.last_correlation
+    }
+}
+
 pub struct KernelInfo {
     name: NameId,
     last: Option<(Sizes, OpId)>,
@@ -84,7 +93,7 @@ impl Tracer {
     /// Notes that OpenCL is being watched, in a process that may never use it.
     pub fn announce(through: &str) -> Option<&'static Recorder> {
         let recorder = Recorder::get()?;
-        recorder.log().switched(Backend::OpenCl, true, through.into());
+        recorder.log().started(Backend::OpenCl, through.into());
         recorder.store_notes();
         Some(recorder)
     }
@@ -106,7 +115,9 @@ impl Tracer {
             recorder,
             state: Mutex::default(),
             harvest: Mutex::default(),
-            is_wanted_by_run: AtomicBool::new(recorder.has_run()),
+            is_wanted_by_run: AtomicBool::new(
+                recorder.change_windows(|it| it.coverage.is_recorded()),
+            ),
             watchers: AtomicU32::new(0),
             clock_samples_wanted: AtomicU32::new(FIRST_CLOCK_SAMPLES),
         });
@@ -152,9 +163,11 @@ impl Tracer {
         submit: impl FnOnce(*mut cl_event) -> (T, bool),
         describe: impl FnOnce(&Self, &T) -> Command,
     ) -> T {
-        let Some(tracer) = Self::get().filter(|tracer| tracer.is_on()) else {
+        let Some(tracer) = Self::get() else { return submit(event).0 };
+        if !tracer.is_on() {
+            tracer.state().correlation();
             return submit(event).0;
-        };
+        }
         let wanted = tracer.clock_samples_wanted.load(Relaxed);
         let is_timed = blocks || wanted > 0 || tracer.is_watched() || crate::ranges::are_used();
         let now_if_timed = || if is_timed { Time::now() } else { Time(0) };
@@ -209,9 +222,9 @@ impl Tracer {
         let name = state.function_names.entry(function.as_ptr().addr());
         let function =
             *name.or_insert_with(|| self.recorder.log().catalog.name(function.as_bytes()));
-        state.last_correlation = state.last_correlation.wrapping_add(1) | OPENCL_TAG;
+
         let (event, thread, correlation) =
-            (event.expose_provenance(), thread_id(), state.last_correlation);
+            (event.expose_provenance(), thread_id(), state.correlation());
         let (is_kernel, bytes) = match command {
             Command::Transfer(_, bytes) => (false, bytes),
             _ => (true, 0),
@@ -356,10 +369,6 @@ impl Tracer {
 }
 
 impl Source for Tracer {
-    fn backend(&self) -> Backend {
-        Backend::OpenCl
-    }
-
     fn collect(&self, flush: Flush) -> Time {
         let began = Time::now();
         GUARD.run(|| {
@@ -371,10 +380,8 @@ impl Source for Tracer {
         began
     }
 
-    fn switch(&self, on: bool) -> bool {
-        if self.is_wanted_by_run.swap(on, Relaxed) != on {
-            self.recorder.log().switched(Backend::OpenCl, on, String::new());
-        }
-        true
+    fn switch(&self, coverage: Coverage) {
+        self.clock_samples_wanted.fetch_max(CLOCK_SAMPLES, Relaxed);
+        self.is_wanted_by_run.store(coverage.is_recorded(), Relaxed);
     }
 }

@@ -10,6 +10,7 @@ use kernscope_format::{Edge, NameId, NoticeKind, RangeClass, Step, Time};
 use super::clock::Ticker;
 use super::ring::Ring;
 use super::{Ranges, is_forked};
+use crate::process::lock;
 
 const CACHED_NAMES: usize = 512;
 
@@ -42,8 +43,14 @@ pub struct Lane {
     /// Its times are still ticks.
     ring: Arc<Ring<Edge>>,
     names: Vec<Cached>,
-    /// For each open range of each stack, whether it was recorded.
-    stacks: Vec<Vec<bool>>,
+    stacks: Vec<Vec<Open>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Open {
+    Unrecorded,
+    Recorded,
+    Trigger,
 }
 
 impl Lane {
@@ -77,36 +84,52 @@ impl Lane {
 
     #[inline]
     pub fn push(&mut self, stack: Stack, class: RangeClass, name: NameId, bytes: u64) {
-        self.open(stack).push(true);
+        let is_trigger = Some(name) == self.ranges.trigger;
+        if is_trigger {
+            self.ranges.trigger(true);
+        }
+        self.open(stack).push(if is_trigger { Open::Trigger } else { Open::Recorded });
         self.record(Edge { step: Step::Push, class, name, key: stack.0, bytes, ..Edge::default() });
     }
 
     /// Opens a range that is left out, for its pop to close.
     pub fn push_unrecorded(&mut self, stack: Stack) {
-        self.open(stack).push(false);
+        self.open(stack).push(Open::Unrecorded);
     }
 
     /// Says whether there was a range to close.
     #[inline(always)]
     pub fn pop(&mut self, stack: Stack) -> bool {
-        let recorded = self.open(stack).pop();
+        let open = self.open(stack).pop();
         // A forked child leaves the ranges that its parent opened.
-        if recorded.unwrap_or_else(|| !is_forked()) {
+        if open.map_or_else(|| !is_forked(), |open| open != Open::Unrecorded) {
             self.record(Edge { step: Step::Pop, key: stack.0, ..Edge::default() });
         }
-        recorded.is_some()
+        if open == Some(Open::Trigger) {
+            self.ranges.trigger(false);
+        }
+        open.is_some()
     }
 
     /// Opens a range that any thread may end, and gives its key, which is never 0.
     pub fn start(&mut self, name: NameId) -> u32 {
         static STARTED: AtomicU32 = AtomicU32::new(0);
         let key = STARTED.fetch_add(1, Relaxed) | 1 << 31;
+        if Some(name) == self.ranges.trigger {
+            lock(&self.ranges.started_triggers).push(key);
+            self.ranges.trigger(true);
+        }
         self.record(Edge { step: Step::Start, name, key, ..Edge::default() });
         key
     }
 
     pub fn end(&mut self, key: u32) {
         self.record(Edge { step: Step::End, key, ..Edge::default() });
+        let was_trigger =
+            || lock(&self.ranges.started_triggers).extract_if(.., |it| *it == key).count() > 0;
+        if self.ranges.trigger.is_some() && was_trigger() {
+            self.ranges.trigger(false);
+        }
     }
 
     pub fn mark(&mut self, name: NameId) {
@@ -134,7 +157,7 @@ impl Lane {
     }
 
     #[inline]
-    fn open(&mut self, Stack(index): Stack) -> &mut Vec<bool> {
+    fn open(&mut self, Stack(index): Stack) -> &mut Vec<Open> {
         if self.stacks.len() <= index as usize {
             self.stacks.resize(index as usize + 1, Vec::new());
         }

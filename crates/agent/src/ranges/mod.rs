@@ -3,6 +3,7 @@
 
 mod clock;
 mod lane;
+mod reader;
 mod ring;
 
 use std::cell::Cell;
@@ -12,8 +13,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use clock::{Converter, Ticker};
-use kernscope_format::{Backend, Edge, Time};
+use kernscope_format::{Coverage, NameId, Time, Trigger};
 pub use lane::{Lane, Stack};
+use reader::Reader;
 use ring::Ring;
 
 use crate::guard::Guard;
@@ -34,20 +36,17 @@ struct Ranges {
     recorder: &'static Recorder,
     ticker: Ticker,
     reading: Mutex<Reading>,
+    /// The range that opens a window.
+    trigger: Option<NameId>,
+    /// The keys of its instances that any thread may end.
+    started_triggers: Mutex<Vec<u32>>,
 }
 
 struct Reading {
     converter: Converter,
     readers: Vec<Reader>,
-}
-
-/// The other end of a lane, which it frees once the thread is gone.
-struct Reader {
-    lane: usize,
-    thread: u32,
-    ring: Arc<Ring<Edge>>,
-    latest: Time,
-    is_losing: bool,
+    /// Of a window. Sampling takes every range, since those cost little.
+    is_inside: bool,
 }
 
 /// Does nothing outside a run.
@@ -81,8 +80,7 @@ fn first_use() -> Option<*mut Lane> {
     let ranges = RANGES.get().or_else(Ranges::start)?;
     let (thread, ring) = (thread_id(), Arc::new(Ring::new()));
     let lane = Box::into_raw(Box::new(Lane::new(ranges, thread, ring.clone())));
-    let reader =
-        Reader { lane: lane.expose_provenance(), thread, ring, latest: Time(0), is_losing: false };
+    let reader = Reader::new(lane.expose_provenance(), thread, ring);
     lock(&ranges.reading).readers.push(reader);
     LANE.set(lane);
     Some(lane)
@@ -91,8 +89,21 @@ fn first_use() -> Option<*mut Lane> {
 impl Ranges {
     fn start() -> Option<&'static Self> {
         let (recorder, ticker) = (Recorder::get().filter(|it| it.has_run())?, Ticker::best());
-        let reading = Reading { converter: Converter::new(ticker), readers: Vec::new() };
-        let (ranges, is_first) = RANGES.set(Self { recorder, ticker, reading: reading.into() });
+        let (coverage, trigger) =
+            recorder.change_windows(|it| (it.coverage, it.capture.trigger.clone()));
+        let trigger = match trigger {
+            Some(Trigger::Range(name)) => Some(recorder.log().catalog.name(name.as_bytes())),
+            _ => None,
+        };
+        let (converter, is_inside) = (Converter::new(ticker), coverage != Coverage::Off);
+        let reading = Reading { converter, readers: Vec::new(), is_inside }.into();
+        let (ranges, is_first) = RANGES.set(Self {
+            recorder,
+            ticker,
+            reading,
+            trigger,
+            started_triggers: Mutex::default(),
+        });
         if is_first {
             recorder.add_source(ranges);
             recorder.start();
@@ -110,27 +121,20 @@ impl Ranges {
 
     fn drain(&self, reading: &mut Reading) {
         let to_time = reading.converter.as_of_now();
-        for Reader { ring, latest, is_losing, .. } in &mut reading.readers {
-            let take = |edges: &[Edge]| {
-                let mut last = *latest;
-                let timed = edges.iter().map(|edge| {
-                    last = to_time(edge.time.0).max(Time(last.0 + 1));
-                    Edge { time: last, ..*edge }
-                });
-                self.recorder.log().edges(timed, is_losing);
-                *latest = last;
-            };
-            // SAFETY: `reading` is locked.
-            unsafe { ring.drain(take) };
-        }
+        reading
+            .readers
+            .iter_mut()
+            .for_each(|it| it.drain(self.recorder, reading.is_inside, &to_time));
+    }
+
+    #[cold]
+    fn trigger(&self, enters: bool) {
+        let change = if enters { 1 } else { -1 };
+        self.recorder.change_windows(|it| it.triggers = it.triggers.saturating_add_signed(change));
     }
 }
 
 impl Source for Ranges {
-    fn backend(&self) -> Backend {
-        Backend::Host
-    }
-
     fn collect(&self, _: Flush) -> Time {
         let (began, mut reading) = (Time::now(), lock(&self.reading));
         // SAFETY: signal 0 only asks whether the thread is there.
@@ -150,7 +154,12 @@ impl Source for Ranges {
         began
     }
 
-    fn switch(&self, _: bool) -> bool {
-        false
+    fn switch(&self, coverage: Coverage) {
+        let (mut reading, is_inside) = (lock(&self.reading), coverage != Coverage::Off);
+        if reading.is_inside != is_inside {
+            self.drain(&mut reading);
+            reading.is_inside = is_inside;
+            reading.readers.iter_mut().for_each(|it| it.cut(self.recorder, is_inside, Time::now()));
+        }
     }
 }

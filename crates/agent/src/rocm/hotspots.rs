@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::sync::Mutex;
 
-use kernscope_format::{HOTSPOTS_VARIABLE, Hash, Hit, NoticeKind, Place, Time};
+use kernscope_format::{Hash, Hit, NoticeKind, Place, Time, hotspots_period};
 use kernscope_vendor::rocm::{
     Buffer, Category, CodeObject, Gpu, Header, Sdk, Setting, StochasticSample, TrapSample, slice,
     with_fix,
@@ -68,8 +68,7 @@ struct Used {
 impl Hotspots {
     /// `None` if they were not asked for, or the library has refused.
     pub fn start(recorder: &Recorder, sdk: &Sdk, gpus: &[Gpu]) -> Option<Self> {
-        let asked: u64 = std::env::var(HOTSPOTS_VARIABLE).ok()?.parse().ok()?;
-        let period = if asked == 0 { USUAL_PERIOD_NS } else { asked };
+        let period = hotspots_period(USUAL_PERIOD_NS)?;
         let failed = |what: &str, error| {
             recorder
                 .log()
@@ -247,6 +246,10 @@ unsafe extern "C" fn on_samples(
         let (mut dropped, mut elsewhere) = (samples.len(), 0);
         for sample in samples.iter().flatten().take(room) {
             dropped -= 1;
+            let time = log.plausible_or_now(time(sample.time));
+            if !log.recent.overlaps(time..time) {
+                continue;
+            }
             let Some((code, function, offset)) = codes.find(sample.code_object, sample.offset)
             else {
                 elsewhere += 1;
@@ -254,8 +257,7 @@ unsafe extern "C" fn on_samples(
             };
             let (function, reason) =
                 (log.catalog.name(function), log.catalog.name(sample.reason.as_bytes()));
-            let (time, dispatch, place) =
-                (log.plausible_or_now(time(sample.time)), sample.dispatch, place(sample.hardware));
+            let (dispatch, place) = (sample.dispatch, place(sample.hardware));
             log.batch.hits.push(Hit {
                 time,
                 device,

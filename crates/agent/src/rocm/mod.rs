@@ -16,7 +16,7 @@ use foldhash::HashMap;
 use functions::Functions;
 use hotspots::Hotspots;
 use kernels::Kernels;
-use kernscope_format::{Backend, Device, DeviceId, NoticeKind, Time, WatchOutcome};
+use kernscope_format::{Backend, Coverage, Device, DeviceId, NoticeKind, Time, WatchOutcome};
 use kernscope_vendor::Error;
 use kernscope_vendor::rocm::{Buffer, Context, Gpu, PciAddress, Sdk, with_fix};
 
@@ -52,9 +52,8 @@ struct Tracer {
 
 #[derive(Default)]
 struct Control {
-    is_on: bool,
-    is_wanted_by_run: bool,
-    watchers: usize,
+    /// Absent at first: the child of a fork inherits its parent's.
+    is_on: Option<bool>,
     /// The library must not be called again.
     is_finalized: bool,
 }
@@ -83,17 +82,6 @@ impl Tracer {
         }
     }
 
-    fn apply(&self, control: &mut Control) -> Result<(), Error> {
-        let on = control.is_wanted_by_run || control.watchers > 0;
-        if on != control.is_on && !control.is_finalized {
-            self.sdk.switch(self.context, on)?;
-            control.is_on = on;
-            let through = format!("rocprofiler-sdk ({})", self.sdk.path.display());
-            self.recorder.log().switched(Backend::Hip, on, through);
-        }
-        Ok(())
-    }
-
     fn flush(&self, flush: Flush) -> Time {
         let (mut control, began) = (lock(&self.control), Time::now());
         if control.is_finalized {
@@ -113,18 +101,19 @@ impl Tracer {
 }
 
 impl Source for Tracer {
-    fn backend(&self) -> Backend {
-        Backend::Hip
-    }
-
     fn collect(&self, flush: Flush) -> Time {
         GUARD.run(|| self.flush(flush)).unwrap_or(Time::MAX)
     }
 
-    fn switch(&self, on: bool) -> bool {
-        let mut control = lock(&self.control);
-        control.is_wanted_by_run = on;
-        self.apply(&mut control).is_ok()
+    fn switch(&self, coverage: Coverage) {
+        let (mut control, on) = (lock(&self.control), coverage.is_recorded());
+        // Stopping what has not started is an error, and a harmless one.
+        if control.is_on.replace(on) != Some(on)
+            && !control.is_finalized
+            && let (Err(error), true) = (self.sdk.switch(self.context, on), on)
+        {
+            self.failed(NoticeKind::VendorLibraryFailed, "HIP was not traced", &error);
+        }
     }
 }
 
@@ -138,21 +127,8 @@ pub fn watch(address: PciAddress) -> Result<u32, Refusal> {
         )
     })?;
     let index = tracer.gpus.iter().position(|gpu| gpu.address == address);
-    let index =
-        index.ok_or_else(|| no_records(format!("rocprofiler-sdk has no GPU at {address}.")))?;
-    let mut control = lock(&tracer.control);
-    control.watchers += 1;
-    tracer.apply(&mut control).map(|()| index as u32 + 1).map_err(|error| {
-        control.watchers -= 1;
-        no_records(with_fix(&error))
-    })
-}
-
-pub fn unwatch() {
-    let Some(tracer) = TRACER.get() else { return };
-    let mut control = lock(&tracer.control);
-    control.watchers -= 1;
-    let _ = tracer.apply(&mut control);
+    let missing = || no_records(format!("rocprofiler-sdk has no GPU at {address}."));
+    index.map(|index| index as u32 + 1).ok_or_else(missing)
 }
 
 /// Says whether every kernel that was launched on that device before now has given its record.

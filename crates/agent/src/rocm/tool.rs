@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
+use kernscope_format::Backend;
 use kernscope_format::NoticeKind;
 use kernscope_vendor::Error;
 use kernscope_vendor::rocm::counting::{COUNTED_VARIABLE, allow_counting};
@@ -14,7 +15,7 @@ use kernscope_vendor::rocm::{
     with_fix,
 };
 
-use super::{Control, Functions, GUARD, Hotspots, TRACER, Tracer, markers, records};
+use super::{Functions, GUARD, Hotspots, TRACER, Tracer, markers, records};
 use crate::process::lock;
 use crate::recorder::{Flush, Recorder};
 
@@ -90,8 +91,7 @@ fn start(recorder: &'static Recorder, sdk: Sdk) -> Result<(), Error> {
     let hotspots = Hotspots::start(recorder, &sdk, &gpus);
     let tracer = install(recorder, sdk, gpus, functions, (context, buffer), hotspots);
     FIRST.get_or_init(|| tracer);
-    tracer.sdk.switch(lasting, true)?;
-    tracer.apply(&mut lock(&tracer.control))
+    tracer.sdk.switch(lasting, true)
 }
 
 /// ROCm starts its tools as soon as a program's code is mapped, and not again after a fork. A child
@@ -105,8 +105,8 @@ fn resume(recorder: &'static Recorder, first: &Tracer) -> Result<(), Error> {
     // SAFETY: it is loaded already.
     let sdk = unsafe { Sdk::load(&first.sdk.path) }?;
     let (gpus, functions) = (first.gpus.clone(), first.functions.clone());
-    let tracer = install(recorder, sdk, gpus, functions, (first.context, first.buffer), None);
-    tracer.apply(&mut lock(&tracer.control))
+    install(recorder, sdk, gpus, functions, (first.context, first.buffer), None);
+    Ok(())
 }
 
 fn install(
@@ -127,10 +127,13 @@ fn install(
         buffer,
         kernels: Mutex::default(),
         started_ranges: Mutex::default(),
-        control: Mutex::new(Control { is_wanted_by_run: true, ..Control::default() }),
+        control: Mutex::default(),
         is_finalizing: AtomicBool::new(false),
     });
     if is_new {
+        recorder
+            .log()
+            .started(Backend::Hip, format!("rocprofiler-sdk ({})", tracer.sdk.path.display()));
         recorder.add_source(tracer);
         tracer.describe_devices();
     }

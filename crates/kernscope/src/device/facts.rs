@@ -53,16 +53,16 @@ fn ask_cuda(ordinal: u32) -> Result<DeviceFacts, Error> {
         .iter()
         .zip(widths)
         .map(|(&precision, width)| (precision, 2 * width * sm_cycles));
-    let release = std::fs::read_to_string("/sys/module/nvidia/version").unwrap_or_default();
+
     Ok(DeviceFacts {
         api: Some(Api::Cuda),
         index: ordinal,
         name: device.name.clone(),
         is_gpu: true,
         uuid: Some(device.uuid.clone()),
-        driver: match release.trim() {
-            "" => format!("CUDA {}", driver.version),
-            release => format!("{release} (CUDA {})", driver.version),
+        driver: match driver.release() {
+            None => format!("CUDA {}", driver.version),
+            Some(release) => format!("{release} (CUDA {})", driver.version),
         },
         sm_version: Some(sm_version),
         sm_count: known(Attribute::MULTIPROCESSOR_COUNT),

@@ -1,0 +1,99 @@
+//! What is kept of the oldest segments of a run that has a cap on its size.
+
+use std::fs;
+use std::io;
+
+use crate::catalog::Definitions;
+use crate::columns::{Encoder, row};
+use crate::file_name::FileName;
+use crate::notes::Note;
+use crate::records::{Event, OpId, QueueId, starts_at};
+use crate::run::Run;
+use crate::segment::Segment;
+use crate::time::{Nanos, Time};
+use crate::writer::store_whole;
+
+/// All of an op's executions on one queue, within a period whose records are gone.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Total {
+    pub start: Time,
+    pub span: Nanos,
+    pub op: OpId,
+    pub queue: QueueId,
+    /// These three are scaled up, if the period was sampled.
+    pub calls: u64,
+    pub time: Nanos,
+    pub bytes: u64,
+    /// How many were timed.
+    pub seen: u64,
+    pub least: Nanos,
+    pub greatest: Nanos,
+    pub untimed: u64,
+    pub unfinished: u64,
+}
+
+row!(Total {
+    Delta start, Plain span, Plain op, Plain queue, Plain calls, Plain time, Plain bytes, Plain seen,
+    Plain least, Plain greatest, Plain untimed, Plain unfinished,
+});
+
+impl Event for Total {
+    starts_at!(start);
+
+    fn end(&self) -> Time {
+        self.start + self.span
+    }
+
+    fn is_defined(&self, definitions: &Definitions) -> bool {
+        let has_queue = self.seen == 0 || self.queue.index() < definitions.queues.len();
+        self.op.index() < definitions.ops.len() && has_queue
+    }
+}
+
+/// A process's first segment of records, which nothing will be added to.
+pub struct Oldest {
+    pub process: usize,
+    /// How many of the process's segments go with it: itself, and its totals so far.
+    segments: usize,
+}
+
+impl Run {
+    /// `is_over` says whether a process that has not closed its records is gone.
+    pub fn oldest_segment(&self, is_over: impl Fn(&crate::Process) -> bool) -> Option<Oldest> {
+        let candidates = self.processes.iter().enumerate().filter_map(|(process, it)| {
+            let (at, segment) =
+                it.segments.iter().enumerate().find(|(_, segment)| !segment.is_totals())?;
+            let end = segment.bounds.iter().flatten().map(|&(_, end)| end.shifted(it.offset)).max();
+            let is_closed = at + 1 < it.segments.len() || (end.is_some() && is_over(it));
+            is_closed.then_some((end, Oldest { process, segments: at + 1 }))
+        });
+        candidates.min_by_key(|&(end, _)| end).map(|(_, oldest)| oldest)
+    }
+
+    /// From here on, it reads as if that process had nothing later.
+    pub fn cut_after(&mut self, oldest: &Oldest) {
+        self.processes[oldest.process].segments.truncate(oldest.segments);
+    }
+
+    /// Readers see the records or the totals, and never both or neither.
+    pub fn replace(&self, oldest: &Oldest, mut totals: Vec<Total>) -> io::Result<()> {
+        let process = &self.processes[oldest.process];
+        let replaced = &process.segments[..oldest.segments];
+        let last = &replaced[replaced.len() - 1].path;
+        let (mut encoder, mut notes, mut checkpoint) = (Encoder::default(), Vec::new(), None);
+        let keep = |note| match note {
+            Note::Checkpoint(_) => checkpoint = Some(note),
+            _ => notes.push(note),
+        };
+        Segment::scan(last.clone(), &mut Definitions::default(), keep).map_err(io::Error::other)?;
+        encoder.preamble();
+        notes.iter().chain(&checkpoint).for_each(|note| encoder.note(note));
+        encoder.names(&process.definitions.names);
+        encoder.definitions(&process.definitions.ops);
+        encoder.definitions(&process.definitions.queues);
+        totals.iter_mut().for_each(|total| total.shift(process.offset.wrapping_neg()));
+        encoder.events(&mut totals);
+        store_whole(&last.with_extension(FileName::TOTALS_EXTENSION), &encoder.output, 0o600)?;
+        replaced.iter().try_for_each(|segment| fs::remove_file(&segment.path))
+    }
+}
