@@ -42,7 +42,7 @@ pub use selection::{Bound, Grouping, Order, Selection, SelectionError};
 pub use timeline::Idle;
 pub use trace::{TraceRow, trace};
 pub use transfers::{TransferRow, transfer_label};
-pub use tree::{Direction, Member, Node, Ranks, SpaceRow, Spread, TreeView, ViewRow};
+pub use tree::{Direction, Member, Node, Ranks, SpaceRow, Span, Spans, Spread, TreeView, ViewRow};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -116,7 +116,7 @@ impl FromStr for Bound {
 
 impl Selection {
     /// Work belongs to the window in which it starts.
-    pub(crate) fn window(&self, run: &Run) -> Result<Range<Time>, SelectionError> {
+    pub fn window(&self, run: &Run) -> Result<Range<Time>, SelectionError> {
         let (first, last) =
             run.work_bounds().or_else(|| run.range_bounds()).unwrap_or((Time(0), Time::MAX));
         let resolve = |bound| match bound {
@@ -132,7 +132,7 @@ impl Selection {
     }
 
     /// The chosen processes that used a device, as indices of [`Run::processes`].
-    pub(crate) fn processes(&self, run: &Run) -> Result<Vec<usize>, SelectionError> {
+    pub fn processes(&self, run: &Run) -> Result<Vec<usize>, SelectionError> {
         let chosen = (0..run.processes.len()).filter(|&index| {
             let process = &run.processes[index];
             let used_device = process.checkpoint.is_some() || !process.definitions.ops.is_empty();

@@ -9,6 +9,7 @@ use foldhash::{HashMap, HashSet};
 use kernscope_format::{Edge, NameId, RangeClass, Step, Time};
 
 use super::paths::{Figures, Paths, ROOT};
+use super::spans::Span;
 
 /// Deeper ranges count for their ancestor. Readers of JSON have limits not far above it.
 pub const MOST_DEPTH: usize = 60;
@@ -21,6 +22,10 @@ struct Open {
     since: Time,
     step: Step,
     key: u32,
+    thread: u32,
+    /// Absent if it is apart from its thread's others.
+    depth: Option<u8>,
+    is_continued: bool,
     is_counted: bool,
     bytes: u64,
     /// The latest graph that got a node within it.
@@ -60,6 +65,8 @@ pub struct Faults {
 pub struct Stacks {
     pub paths: Paths<NameId, Figures>,
     pub faults: Faults,
+    /// If present, it gathers the spans in the window as they end.
+    pub ended: Option<Vec<Span>>,
     window: Range<Time>,
     threads: Vec<Thread>,
     by_id: HashMap<u32, usize>,
@@ -76,6 +83,7 @@ impl Stacks {
         Self {
             paths: Paths::new(),
             faults: Faults::default(),
+            ended: None,
             window,
             threads: Vec::new(),
             by_id: HashMap::default(),
@@ -104,7 +112,7 @@ impl Stacks {
                 None => {}
             },
             Step::Mark => {
-                let mark = self.open_under(self.threads[thread].top(), edge);
+                let mark = self.open_on(thread, edge);
                 self.count(mark, edge.time);
             }
             Step::NameThread => {
@@ -141,6 +149,11 @@ impl Stacks {
         let thread = self.thread(thread);
         let graphs = self.threads[thread].open.iter_mut().rev().map(|open| &mut open.graph);
         graphs.map(|latest| std::mem::replace(latest, graph)).take_while(|&it| it != graph).count()
+    }
+
+    pub fn thread_name(&self, thread: u32) -> Option<NameId> {
+        let root = self.threads[*self.by_id.get(&thread)?].root;
+        (root != ROOT).then(|| self.paths[root].name)
     }
 
     /// Closes what is open. Each node then has its children's times as well as its own.
@@ -190,15 +203,22 @@ impl Stacks {
     }
 
     #[inline]
-    fn open_under(&mut self, parent: u32, edge: &Edge) -> Open {
-        let &Edge { time: since, step, key, bytes, .. } = edge;
+    fn open_on(&mut self, thread: usize, edge: &Edge) -> Open {
+        let thread = &self.threads[thread];
+        self.open_under(thread.top(), Some(thread.open.len() as u8), edge)
+    }
+
+    #[inline]
+    fn open_under(&mut self, parent: u32, depth: Option<u8>, edge: &Edge) -> Open {
+        let &Edge { time: since, step, key, bytes, thread, .. } = edge;
         let node = self.paths.child(parent, edge.name, edge.class);
-        Open { node, since, step, key, is_counted: false, bytes, graph: 0 }
+        let (is_continued, is_counted) = (false, false);
+        Open { node, since, step, key, thread, depth, is_continued, is_counted, bytes, graph: 0 }
     }
 
     #[inline]
     fn nest(&mut self, thread: usize, edge: &Edge) {
-        let open = self.open_under(self.threads[thread].top(), edge);
+        let open = self.open_on(thread, edge);
         self.threads[thread].open.push(open);
         if self.latest_busy.replace(thread) != Some(thread) {
             self.maybe_busy.insert(thread);
@@ -222,7 +242,7 @@ impl Stacks {
             self.nest(thread, edge);
             Started::Nested { thread }
         } else {
-            Started::Apart(self.open_under(*root, edge))
+            Started::Apart(self.open_under(*root, None, edge))
         };
         self.started.insert(edge.key, started);
     }
@@ -261,14 +281,15 @@ impl Stacks {
             let is_counted = self.count(open, time);
             parent =
                 self.paths.child(parent, self.paths[open.node].name, self.paths[open.node].class);
+            let depth = Some(above as u8);
             self.threads[thread].open[above] =
-                Open { node: parent, since: time, is_counted, ..open };
+                Open { node: parent, since: time, depth, is_continued: true, is_counted, ..open };
         }
     }
 
     fn close_all(&mut self, thread: usize, time: Time) {
         self.threads[thread].too_deep.clear();
-        for open in std::mem::take(&mut self.threads[thread].open) {
+        while let Some(open) = self.threads[thread].open.pop() {
             self.count(open, time);
         }
     }
@@ -282,6 +303,19 @@ impl Stacks {
         if is_inside && !open.is_counted {
             figures.calls += 1;
             figures.bytes = figures.bytes.saturating_add(open.bytes);
+        }
+        if let Some(ended) = self.ended.as_mut().filter(|_| is_inside) {
+            ended.push(Span {
+                thread: open.thread,
+                depth: open.depth.unwrap_or(0).into(),
+                name: self.paths[open.node].name,
+                class: self.paths[open.node].class,
+                start: open.since,
+                end,
+                bytes: open.bytes,
+                is_continued: open.is_continued,
+                is_apart: open.depth.is_none(),
+            });
         }
         is_inside || open.is_counted
     }
@@ -301,6 +335,7 @@ mod tests {
             events in prop::collection::vec((any::<bool>(), 0..3u32, 0..2u32, 0..4u32, 1..50u64), 0..55)
         ) {
             let mut stacks = Stacks::new(Time(0)..Time::MAX);
+            stacks.ended = Some(Vec::new());
             let mut open = HashMap::<_, Vec<(u32, Time)>>::default();
             let (mut expected, mut time) = ([(0, Nanos(0)); 4], Time(0));
             let mut close = |(name, since): (u32, Time), end: Time| {
@@ -325,6 +360,15 @@ mod tests {
             for node in &stacks.paths.nodes[1..] {
                 let (calls, host) = &mut found[node.name.index()];
                 (*calls, *host) = (*calls + node.value.calls, *host + node.value.host);
+            }
+            prop_assert_eq!(found, expected);
+            let (spans, mut found) = (stacks.ended.take().unwrap(), [(0, Nanos(0)); 4]);
+            for span in &spans {
+                let (calls, host) = &mut found[span.name.index()];
+                (*calls, *host) = (*calls + u64::from(!span.is_continued), *host + (span.end - span.start));
+                let is_around = |it: &&Span| it.thread == span.thread && it.depth < span.depth
+                    && it.start <= span.start && span.end <= it.end;
+                prop_assert!(spans.iter().filter(is_around).count() >= span.depth as usize);
             }
             prop_assert_eq!(found, expected);
             let own: Nanos = stacks.paths.nodes.iter().map(|node| node.value.self_host).sum();
