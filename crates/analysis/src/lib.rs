@@ -12,6 +12,7 @@ mod completeness;
 mod counters;
 mod devices;
 mod distribution;
+pub mod events;
 mod findings;
 mod gaps;
 pub mod hotspots;
@@ -42,7 +43,9 @@ pub use selection::{Bound, Grouping, Order, Selection, SelectionError};
 pub use timeline::Idle;
 pub use trace::{TraceRow, trace};
 pub use transfers::{TransferRow, transfer_label};
-pub use tree::{Direction, Member, Node, Ranks, SpaceRow, Span, Spans, Spread, TreeView, ViewRow};
+pub use tree::{
+    Direction, Member, Node, Origin, Ranks, SpaceRow, Span, Spans, Spread, TreeView, ViewRow,
+};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::str::FromStr;
 
-use kernscope_format::{Run, Time, symbol_matches};
+use kernscope_format::{Identity, Run, Time, symbol_matches};
 use regex_lite::Regex;
 
 use crate::tree::TreeView;
@@ -17,6 +17,8 @@ pub struct Selection {
     pub kernel: Option<Regex>,
     pub device: Option<usize>,
     pub pid: Option<u32>,
+    /// Empty for all.
+    pub ranks: Vec<u32>,
     pub grouping: Grouping,
     pub order: Order,
     /// How many kernels to list.
@@ -39,6 +41,7 @@ impl Default for Selection {
             kernel: None,
             device: None,
             pid: None,
+            ranks: Vec::new(),
             grouping: Grouping::default(),
             order: Order::Total,
             top: usize::MAX,
@@ -85,12 +88,16 @@ pub enum Bound {
 pub enum SelectionError {
     #[error("give a time since the run began, such as 2.5s or 300ms, or a percentage, such as 50%")]
     BadBound,
-    #[error("--from ({from}) is not before --to ({to})")]
+    #[error("the window's start ({from}) is not before its end ({to})")]
     EmptyWindow { from: String, to: String },
     #[error("this run has no device {0}; `kernscope report` lists its devices")]
     NoSuchDevice(usize),
     #[error("no process {0} of this run used a device; `--group-by process` lists those that did")]
     NoSuchProcess(u32),
+    #[error(
+        "no selected process with rank {0} used a device; `--group-by process` lists those that did"
+    )]
+    NoSuchRank(u32),
 }
 
 impl FromStr for Bound {
@@ -136,12 +143,27 @@ impl Selection {
         let chosen = (0..run.processes.len()).filter(|&index| {
             let process = &run.processes[index];
             let used_device = process.checkpoint.is_some() || !process.definitions.ops.is_empty();
-            used_device && self.pid.is_none_or(|pid| pid == process.identity.pid)
+            used_device && self.keeps_process(&process.identity)
         });
-        match (chosen.collect::<Vec<_>>(), self.pid) {
-            (chosen, Some(pid)) if chosen.is_empty() => Err(SelectionError::NoSuchProcess(pid)),
-            (chosen, _) => Ok(chosen),
+        let chosen: Vec<_> = chosen.collect();
+        let has =
+            |rank| chosen.iter().any(|&index| run.processes[index].identity.rank == Some(rank));
+        match (self.ranks.iter().find(|&&rank| !has(rank)), self.pid) {
+            (Some(&rank), _) => Err(SelectionError::NoSuchRank(rank)),
+            (_, Some(pid)) if chosen.is_empty() => Err(SelectionError::NoSuchProcess(pid)),
+            _ => Ok(chosen),
         }
+    }
+
+    pub fn keeps_process(&self, identity: &Identity) -> bool {
+        self.pid.is_none_or(|pid| pid == identity.pid)
+            && (self.ranks.is_empty()
+                || identity.rank.is_some_and(|rank| self.ranks.contains(&rank)))
+    }
+
+    #[inline]
+    pub fn keeps_device(&self, device: usize) -> bool {
+        self.device.is_none_or(|only| only == device)
     }
 
     pub(crate) fn keeps_kernel(&self, symbol: &[u8]) -> bool {

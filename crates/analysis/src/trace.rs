@@ -68,8 +68,7 @@ pub fn trace<B>(
         for work in works.iter().filter(|work| window.contains(&work.start)) {
             let device = devices.of_queue[index][work.queue.index()];
             let label = labels[work.op.index()].as_ref();
-            let Some(name) = label.filter(|_| selection.device.is_none_or(|only| only == device))
-            else {
+            let Some(name) = label.filter(|_| selection.keeps_device(device)) else {
                 continue;
             };
             let (kind, queue) = (all.ops[work.op.index()].kind, all.queues[work.queue.index()]);

@@ -5,6 +5,8 @@
 mod bench;
 mod device;
 mod range;
+mod run;
+mod stream;
 mod suite;
 mod timer;
 
@@ -52,6 +54,8 @@ mod _native {
     use super::device::{Device, Setting, devices};
     #[pymodule_export]
     use super::range::{Range, mark, switch_kokkos};
+    #[pymodule_export]
+    use super::run::Run;
     #[pymodule_export]
     use super::suite::run_suite;
     #[pymodule_export]

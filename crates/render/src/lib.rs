@@ -5,5 +5,6 @@
 pub mod bench;
 pub mod csv;
 mod page;
+pub mod report;
 
 pub use page::{Column, Page, figure, words};

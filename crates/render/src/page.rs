@@ -1,4 +1,4 @@
-//! Text for a terminal, or Markdown. Everything put on a page is made inert first.
+//! Text for a terminal, Markdown or HTML. Everything put on a page is made inert first.
 
 use std::fmt::Write;
 use std::io::{self, Write as _};
@@ -17,7 +17,14 @@ const DIM: Style = Style::new().dimmed();
 pub struct Page {
     pub text: String,
     pub width: usize,
-    is_markdown: bool,
+    markup: Markup,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Markup {
+    Terminal,
+    Markdown,
+    Html,
 }
 
 /// A column's title, and how to fill it from a row.
@@ -46,12 +53,21 @@ impl Page {
         Self {
             text: String::new(),
             width: columns.clamp(LEAST_WIDTH, MOST_WIDTH),
-            is_markdown: false,
+            markup: Markup::Terminal,
         }
     }
 
     pub fn markdown() -> Self {
-        Self { text: String::new(), width: LEAST_WIDTH, is_markdown: true }
+        Self { text: String::new(), width: LEAST_WIDTH, markup: Markup::Markdown }
+    }
+
+    /// A fragment with no style of its own, as a notebook takes.
+    pub fn html() -> Self {
+        Self { text: String::new(), width: MOST_WIDTH, markup: Markup::Html }
+    }
+
+    pub fn unstyled(&self) -> String {
+        anstream::adapter::strip_str(&self.text).to_string()
     }
 
     /// With styles only if `stream` is a terminal.
@@ -69,30 +85,49 @@ impl Page {
     pub fn heading(&mut self, title: &str, remark: &str) {
         self.blank();
         let gap = if remark.is_empty() { "" } else { " " };
-        if self.is_markdown {
-            let _ = writeln!(self.text, "## {}{gap}{}\n", escaped(title), escaped(remark));
-            return;
-        }
-        let _ = writeln!(self.text, "{BOLD}{}{BOLD:#}{gap}{}", printable(title), printable(remark));
+        let (title, remark) = (self.inert(title), self.inert(remark));
+        let _ = match self.markup {
+            Markup::Terminal => writeln!(self.text, "{BOLD}{title}{BOLD:#}{gap}{remark}"),
+            Markup::Markdown => writeln!(self.text, "## {title}{gap}{remark}\n"),
+            Markup::Html => writeln!(self.text, "<p><b>{title}</b>{gap}{remark}</p>"),
+        };
     }
 
     /// Not for Markdown.
     pub fn line(&mut self, text: &str) {
+        if self.markup == Markup::Html {
+            return self.paragraph("", text);
+        }
         let _ = writeln!(self.text, "{}", printable(text));
     }
 
     /// Wraps `text`, with `lead` before its first line and as much space before the others.
     pub fn paragraph(&mut self, lead: &str, text: &str) {
-        if self.is_markdown {
-            let _ = writeln!(self.text, "{}", escaped(text));
-            return;
+        let text = self.inert(text);
+        let _ = match self.markup {
+            Markup::Terminal => writeln!(self.text, "{}", self.wrapped(lead, &text)),
+            Markup::Markdown => writeln!(self.text, "{text}"),
+            Markup::Html => writeln!(self.text, "<p>{}{text}</p>", self.inert(lead)),
+        };
+    }
+
+    fn inert(&self, text: &str) -> String {
+        match self.markup {
+            Markup::Terminal => printable(text).into(),
+            Markup::Markdown => escaped(text),
+            Markup::Html => {
+                printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+            }
         }
+    }
+
+    fn wrapped(&self, lead: &str, text: &str) -> String {
         let indent = " ".repeat(lead.width());
         let options =
             textwrap::Options::new(self.width).initial_indent(lead).subsequent_indent(&indent);
         let options =
             options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
-        let _ = writeln!(self.text, "{}", textwrap::fill(&printable(text), options));
+        textwrap::fill(text, options)
     }
 
     pub fn table<T>(&mut self, columns: &[Column<T>], rows: &[T]) {
@@ -106,8 +141,10 @@ impl Page {
         rows: &[T],
         note: impl Fn(&T) -> Option<String>,
     ) {
-        if self.is_markdown {
-            return self.markdown_table(columns, rows, note);
+        match self.markup {
+            Markup::Terminal => {}
+            Markup::Markdown => return self.markdown_table(columns, rows, note),
+            Markup::Html => return self.html_table(columns, rows, note),
         }
         let cells_of = |row| {
             columns.iter().map(|column| printable(&(column.cell)(row)).into_owned()).collect()
@@ -134,6 +171,27 @@ impl Page {
                 let _ = write!(self.text, "{DIM:#}");
             }
         }
+    }
+
+    fn html_table<T>(
+        &mut self,
+        columns: &[Column<T>],
+        rows: &[T],
+        note: impl Fn(&T) -> Option<String>,
+    ) {
+        let line = |tag: &str, text: &dyn Fn(&Column<T>) -> String, note: Option<String>| {
+            let cells = columns.iter().map(|column| (column.is_figure, text(column)));
+            let cells = cells.chain(note.map(|note| (false, note))).map(|(is_figure, text)| {
+                let side = if is_figure { "right" } else { "left" };
+                format!(r#"<{tag} style="text-align:{side}">{}</{tag}>"#, self.inert(&text))
+            });
+            format!("<tr>{}</tr>\n", String::from_iter(cells))
+        };
+        let head = line("th", &|column| column.title.into(), None);
+        let body = String::from_iter(
+            rows.iter().map(|row| line("td", &|column| (column.cell)(row), note(row))),
+        );
+        let _ = writeln!(self.text, "<table><thead>{head}</thead><tbody>{body}</tbody></table>");
     }
 
     fn markdown_table<T>(

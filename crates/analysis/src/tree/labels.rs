@@ -46,7 +46,7 @@ impl<'run> Labels<'run> {
 }
 
 /// `Kokkos::parallel_for axpy (Cuda Instance 1)` is `axpy`.
-fn bare(range: &[u8]) -> &[u8] {
+pub fn bare(range: &[u8]) -> &[u8] {
     let from = range.iter().position(|&byte| byte == b' ').map_or(0, |at| at + 1);
     let to = range.windows(2).rposition(|pair| pair == b" (").unwrap_or(range.len());
     range.get(from..to).unwrap_or(range)

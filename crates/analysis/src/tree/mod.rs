@@ -14,14 +14,15 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use kernscope_format::{NameId, Nanos, Notice, NoticeKind, Process, RangeClass, Run, Time, Work};
-pub use labels::Labels;
+pub use labels::{Labels, bare};
 use paths::{Figures, Paths, ROOT};
 use serde::Serialize;
 pub use spaces::{SpaceRow, ViewRow};
 pub use spans::{Span, Spans};
 pub use spread::{Member, Ranks, Spread};
 use stacks::{Faults, MOST_DEPTH};
-use walk::Walk;
+use walk::Replay;
+pub use walk::{Origin, Walk};
 
 use crate::devices::Devices;
 use crate::names::{shortened, text};
@@ -125,9 +126,8 @@ impl<'run> Tree<'run> {
             for &index in member {
                 let process = &run.processes[index];
                 let device_of = |work: &Work| devices.of_queue[index][work.queue.index()];
-                let keeps =
-                    |work: &Work| selection.device.is_none_or(|only| only == device_of(work));
-                let Walk { stacks, spaces, labelled, .. } =
+                let keeps = |work: &Work| selection.keeps_device(device_of(work));
+                let Walk { replay: Replay { stacks, spaces, .. }, labelled, .. } =
                     Walk::of(run, index, window.clone(), keeps);
                 merger.add(process, &stacks.paths);
                 for ((symbol, range), time) in labelled {

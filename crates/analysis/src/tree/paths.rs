@@ -3,7 +3,9 @@
 use std::hash::Hash;
 
 use foldhash::HashMap;
-use kernscope_format::{Nanos, RangeClass};
+use kernscope_format::{Definitions, NameId, Nanos, RangeClass};
+
+use crate::names::text;
 
 pub const ROOT: u32 = 0;
 
@@ -93,6 +95,16 @@ impl<Name: Copy + Default + Eq + Hash, T: Default> Paths<Name, T> {
 
     fn add(&mut self, parent: u32, name: Name, class: RangeClass) {
         self.nodes.push(Path { parent, name, class, value: T::default(), latest: ROOT });
+    }
+}
+
+impl Paths<NameId, Figures> {
+    /// The outermost first.
+    pub fn names(&self, node: u32, definitions: &Definitions) -> Vec<String> {
+        let mut names: Vec<_> =
+            self.upwards(node).map(|it| text(definitions.name(it.name))).collect();
+        names.reverse();
+        names
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use kernscope_format::{Edge, Merge, NameId, RangeClass, Run, Time};
+use kernscope_format::{Definitions, Edge, Merge, NameId, RangeClass, Run, Time};
 
 use super::stacks::Stacks;
 
@@ -17,12 +17,16 @@ pub struct Span {
     /// In its process's definitions.
     pub name: NameId,
     pub class: RangeClass,
+    /// Stands for its name and those around it; see [`Spans::path`].
+    pub path: u32,
     pub start: Time,
     pub end: Time,
     /// Of a deep copy.
     pub bytes: u64,
     /// It is a piece other than the first.
     pub is_continued: bool,
+    /// It begins at the same instant as the one around it, as pieces can.
+    pub starts_with_parent: bool,
     /// It is one of many in flight. It has depth 0, and may overlap any other of its thread's.
     pub is_apart: bool,
 }
@@ -31,6 +35,7 @@ pub struct Span {
 pub struct Spans<'run> {
     stacks: Stacks,
     edges: Merge<'run, Edge>,
+    definitions: &'run Definitions,
     /// When the process's records end. Absent once they have.
     end: Option<Time>,
     next: usize,
@@ -43,7 +48,13 @@ impl<'run> Spans<'run> {
         stacks.ended = Some(Vec::new());
         let end = run.processes[process].checkpoint.map_or(Time(0), |it| it.good_until);
         let edges = Merge::new(run, &[process], Time(0)..Time::MAX);
-        Self { stacks, edges, end: Some(end), next: 0 }
+        let definitions = &run.processes[process].definitions;
+        Self { stacks, edges, definitions, end: Some(end), next: 0 }
+    }
+
+    /// The names on a span's path, the outermost first.
+    pub fn path(&self, path: u32) -> Vec<String> {
+        self.stacks.paths.names(path, self.definitions)
     }
 
     /// What the program has called the thread so far.

@@ -16,7 +16,7 @@ pub const MOST_DEPTH: usize = 60;
 /// More started ranges on one thread than this are requests in flight, and not a hierarchy.
 const MOST_NESTED_STARTS: usize = 4;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Open {
     node: u32,
     since: Time,
@@ -26,6 +26,7 @@ struct Open {
     /// Absent if it is apart from its thread's others.
     depth: Option<u8>,
     is_continued: bool,
+    starts_with_parent: bool,
     is_counted: bool,
     bytes: u64,
     /// The latest graph that got a node within it.
@@ -205,15 +206,16 @@ impl Stacks {
     #[inline]
     fn open_on(&mut self, thread: usize, edge: &Edge) -> Open {
         let thread = &self.threads[thread];
-        self.open_under(thread.top(), Some(thread.open.len() as u8), edge)
+        let starts_with_parent = thread.open.last().is_some_and(|it| it.since == edge.time);
+        let depth = Some(thread.open.len() as u8);
+        Open { depth, starts_with_parent, ..self.open_under(thread.top(), edge) }
     }
 
     #[inline]
-    fn open_under(&mut self, parent: u32, depth: Option<u8>, edge: &Edge) -> Open {
+    fn open_under(&mut self, parent: u32, edge: &Edge) -> Open {
         let &Edge { time: since, step, key, bytes, thread, .. } = edge;
         let node = self.paths.child(parent, edge.name, edge.class);
-        let (is_continued, is_counted) = (false, false);
-        Open { node, since, step, key, thread, depth, is_continued, is_counted, bytes, graph: 0 }
+        Open { node, since, step, key, thread, bytes, ..Open::default() }
     }
 
     #[inline]
@@ -242,7 +244,7 @@ impl Stacks {
             self.nest(thread, edge);
             Started::Nested { thread }
         } else {
-            Started::Apart(self.open_under(*root, None, edge))
+            Started::Apart(self.open_under(*root, edge))
         };
         self.started.insert(edge.key, started);
     }
@@ -281,9 +283,17 @@ impl Stacks {
             let is_counted = self.count(open, time);
             parent =
                 self.paths.child(parent, self.paths[open.node].name, self.paths[open.node].class);
-            let depth = Some(above as u8);
-            self.threads[thread].open[above] =
-                Open { node: parent, since: time, depth, is_continued: true, is_counted, ..open };
+            let stack = &mut self.threads[thread].open;
+            let starts_with_parent = stack[..above].last().is_some_and(|it| it.since == time);
+            stack[above] = Open {
+                node: parent,
+                since: time,
+                depth: Some(above as u8),
+                is_continued: true,
+                starts_with_parent,
+                is_counted,
+                ..open
+            };
         }
     }
 
@@ -310,10 +320,12 @@ impl Stacks {
                 depth: open.depth.unwrap_or(0).into(),
                 name: self.paths[open.node].name,
                 class: self.paths[open.node].class,
+                path: open.node,
                 start: open.since,
                 end,
                 bytes: open.bytes,
                 is_continued: open.is_continued,
+                starts_with_parent: open.starts_with_parent,
                 is_apart: open.depth.is_none(),
             });
         }

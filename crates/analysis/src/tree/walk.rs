@@ -19,26 +19,63 @@ const LOOKAHEAD: Nanos = Nanos::from_millis(1);
 /// A launch is placed this far into its call, away from the edge that may come just before.
 const INSIDE_CALL: u64 = 500;
 
+/// Where some work came from.
+#[derive(Clone, Copy, Default)]
+pub struct Origin {
+    /// When the call that launched it began, and on which thread.
+    pub launch: Option<(Time, u32)>,
+    /// No earlier work came from that call.
+    pub is_first: bool,
+    /// Stands for the ranges that own it. Zero is for none.
+    pub path: u32,
+    /// They are another thread's, since the one that launched it had none.
+    pub is_inferred: bool,
+}
+
 #[derive(Clone, Copy, Default)]
 struct Launch {
+    start: Time,
+    thread: u32,
     correlation: u32,
     node: u32,
     is_inferred: bool,
+    has_work: bool,
 }
 
-pub struct Walk<'run> {
+/// A process's edges, as far as they have been read.
+pub struct Replay<'run> {
     pub stacks: Stacks,
     pub spaces: Spaces,
-    /// The time of each symbol under each Kokkos label, and under none.
-    pub labelled: HashMap<(NameId, Option<NameId>), Nanos>,
     graphs: Graphs,
     edges: Merge<'run, Edge>,
     last_edge: Time,
     window: Range<Time>,
 }
 
+pub struct Walk<'run> {
+    pub replay: Replay<'run>,
+    /// The time of each symbol under each Kokkos label, and under none.
+    pub labelled: HashMap<(NameId, Option<NameId>), Nanos>,
+    calls: Merge<'run, Call>,
+    /// It grows with the correlations, since most ranks of a large job have few.
+    launches: Vec<Launch>,
+}
+
 impl<'run> Walk<'run> {
-    /// `keeps` says whether some work is on a selected device.
+    pub fn new(run: &'run Run, index: usize, window: Range<Time>) -> Self {
+        let replay = Replay {
+            stacks: Stacks::new(window.clone()),
+            spaces: Spaces::default(),
+            graphs: Graphs::default(),
+            edges: Merge::new(run, &[index], Time(0)..Time::MAX),
+            last_edge: Time(0),
+            window,
+        };
+        let calls = Merge::new(run, &[index], Time(0)..Time::MAX);
+        Self { replay, labelled: HashMap::default(), calls, launches: Vec::new() }
+    }
+
+    /// A whole walk. `keeps` says whether some work is on a selected device.
     pub fn of(
         run: &'run Run,
         index: usize,
@@ -46,69 +83,77 @@ impl<'run> Walk<'run> {
         keeps: impl Fn(&Work) -> bool,
     ) -> Self {
         let process = &run.processes[index];
-        let mut walk = Self {
-            stacks: Stacks::new(window.clone()),
-            spaces: Spaces::default(),
-            labelled: HashMap::default(),
-            graphs: Graphs::default(),
-            edges: Merge::new(run, &[index], Time(0)..Time::MAX),
-            last_edge: Time(0),
-            window: window.clone(),
-        };
-        let mut calls = Merge::<Call>::new(run, &[index], Time(0)..Time::MAX);
+        let mut walk = Self::new(run, index, window.clone());
         let mut works = Merge::<Work>::new(run, &[index], window.clone());
-        // It grows with the correlations, since most ranks of a large job have few.
-        let mut launches = Vec::<Launch>::new();
-        let place_of = |correlation: u32| correlation as usize % LAUNCHES_REMEMBERED;
         while let Some((_, works)) = works.next_events() {
             for work in works.iter().filter(|work| window.contains(&work.start) && keeps(work)) {
-                while let Some((_, calls)) = calls.next_events_until(work.start + LOOKAHEAD) {
-                    for call in calls.iter().filter(|call| call.class.submits_work()) {
-                        walk.read_until(call.start + Nanos(INSIDE_CALL.min(call.duration.0 / 2)));
-                        let (node, is_inferred) = walk.stacks.owner(call.thread);
-                        let place = place_of(call.correlation);
-                        launches.resize(launches.len().max(place + 1), Launch::default());
-                        launches[place] =
-                            Launch { correlation: call.correlation, node, is_inferred };
-                    }
-                }
-                let launch = launches.get(place_of(work.correlation)).copied();
-                let launch =
-                    launch.filter(|it| it.correlation == work.correlation && it.correlation != 0);
                 let op = &process.definitions.ops[work.op.index()];
-                walk.add(
-                    work,
-                    (op.kind == OpKind::Kernel).then_some(op.name),
-                    launch.unwrap_or_default(),
-                );
+                walk.add(work, (op.kind == OpKind::Kernel).then_some(op.name));
             }
         }
-        walk.read_until(Time::MAX);
-        walk.stacks
-            .finish(process.checkpoint.map_or(Time(0), |it| it.good_until).max(walk.last_edge));
-        walk.stacks.faults.has_lost |= walk.edges.unreadable() > 0;
+        walk.replay.read_until(Time::MAX);
+        let Replay { stacks, edges, last_edge, .. } = &mut walk.replay;
+        stacks.finish(process.checkpoint.map_or(Time(0), |it| it.good_until).max(*last_edge));
+        stacks.faults.has_lost |= edges.unreadable() > 0;
         walk
     }
 
+    /// Work must be asked about in order of its start.
     #[inline]
-    fn add(&mut self, work: &Work, symbol: Option<NameId>, mut launch: Launch) {
+    pub fn origin(&mut self, work: &Work) -> Origin {
+        let Self { replay, launches, .. } = self;
+        let place_of = |correlation: u32| correlation as usize % LAUNCHES_REMEMBERED;
+        while let Some((_, calls)) = self.calls.next_events_until(work.start + LOOKAHEAD) {
+            for call in calls.iter().filter(|call| call.class.submits_work()) {
+                let &Call { start, thread, correlation, .. } = call;
+                replay.read_until(start + Nanos(INSIDE_CALL.min(call.duration.0 / 2)));
+                let (node, is_inferred) = replay.stacks.owner(thread);
+                let place = place_of(correlation);
+                launches.resize(launches.len().max(place + 1), Launch::default());
+                launches[place] =
+                    Launch { start, thread, correlation, node, is_inferred, has_work: false };
+            }
+        }
+        let launch = launches.get_mut(place_of(work.correlation));
+        let launch = launch.filter(|it| it.correlation == work.correlation && it.correlation != 0);
+        let mut origin = launch.map_or(Origin::default(), |launch| Origin {
+            launch: Some((launch.start, launch.thread)),
+            is_first: !std::mem::replace(&mut launch.has_work, true),
+            path: launch.node,
+            is_inferred: launch.is_inferred,
+        });
         if work.graph != 0 {
-            launch.node = self.graphs.replay(&mut self.stacks.paths, launch.node, work.node);
+            origin.path = replay.graphs.replay(&mut replay.stacks.paths, origin.path, work.node);
         }
-        let node = &mut self.stacks.paths[launch.node];
-        let Some(symbol) = symbol else {
-            node.value.self_transfer += work.duration;
-            return;
-        };
-        node.value.self_device += work.duration;
-        if launch.is_inferred {
-            node.value.inferred += work.duration;
-        }
-        let is_label =
-            launch.node != ROOT && matches!(node.class, RangeClass::Kernel | RangeClass::Launch);
-        *self.labelled.entry((symbol, is_label.then_some(node.name))).or_default() += work.duration;
+        origin
     }
 
+    /// The Kokkos range that a path ends in, if it stands for a kernel.
+    #[inline]
+    pub fn label(&self, path: u32) -> Option<NameId> {
+        let node = &self.replay.stacks.paths[path];
+        let is_label =
+            path != ROOT && matches!(node.class, RangeClass::Kernel | RangeClass::Launch);
+        is_label.then_some(node.name)
+    }
+
+    #[inline]
+    fn add(&mut self, work: &Work, symbol: Option<NameId>) {
+        let Origin { path, is_inferred, .. } = self.origin(work);
+        let figures = &mut self.replay.stacks.paths[path].value;
+        let Some(symbol) = symbol else {
+            figures.self_transfer += work.duration;
+            return;
+        };
+        figures.self_device += work.duration;
+        if is_inferred {
+            figures.inferred += work.duration;
+        }
+        *self.labelled.entry((symbol, self.label(path))).or_default() += work.duration;
+    }
+}
+
+impl Replay<'_> {
     #[inline]
     fn read_until(&mut self, until: Time) {
         while let Some((_, edges)) = self.edges.next_events_until(until) {

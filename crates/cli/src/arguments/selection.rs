@@ -14,7 +14,7 @@ pub struct Part {
     #[arg(long, value_name = "TIME")]
     from: Option<Bound>,
     /// Leave out work that starts at or after this time
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, visible_alias = "until", value_name = "TIME")]
     to: Option<Bound>,
 
     /// Count only this device, by its number in the report
@@ -23,12 +23,15 @@ pub struct Part {
     /// Count only this process
     #[arg(long)]
     pid: Option<u32>,
+    /// Count only these ranks of a job
+    #[arg(long, value_delimiter = ',', value_name = "RANKS")]
+    rank: Vec<u32>,
 }
 
 impl Part {
     pub fn selection(&self) -> Selection {
-        let &Self { from, to, device, pid } = self;
-        Selection { from, to, device, pid, ..Selection::default() }
+        let &Self { from, to, device, pid, ref rank } = self;
+        Selection { from, to, device, pid, ranks: rank.clone(), ..Selection::default() }
     }
 }
 
