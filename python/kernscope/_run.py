@@ -1,5 +1,6 @@
 """A recorded run, as a printed table, a report and Arrow tables."""
 
+import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -52,7 +53,7 @@ class Run:
 
     def report(self) -> dict[str, Any]:
         """What `kernscope report --format json` gives."""
-        return self._opened.report()
+        return dict(json.loads(self._opened.json()))
 
     def __repr__(self) -> str:
         return self._opened.page(False).rstrip()

@@ -52,7 +52,12 @@ class Table:
         def dtype(kind: Any) -> Any:
             return None if pyarrow.types.is_dictionary(kind) else pandas.ArrowDtype(kind)
 
-        return pyarrow.table(self).to_pandas(types_mapper=dtype)
+        frame = pyarrow.table(self).to_pandas(types_mapper=dtype)
+        # With no text to go by, pandas picks a type that it cannot join with other frames'.
+        for name, column in frame.select_dtypes("category").items():
+            if column.cat.categories.empty:
+                frame[name] = column.cat.set_categories(pandas.Index([], dtype=str))
+        return frame
 
     def to_polars(self) -> Any:
         import polars

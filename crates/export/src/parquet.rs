@@ -51,7 +51,9 @@ pub fn write(events: &Events, folder: &Path) -> io::Result<Vec<PathBuf>> {
             (0..cores.min(MOST_FILES_AT_ONCE)).map(|_| scope.spawn(work)).collect();
         threads.into_iter().map(joined).collect()
     });
-    Ok(written.map_err(plain)?.concat())
+    let mut written = written.map_err(plain)?.concat();
+    written.sort();
+    Ok(written)
 }
 
 fn tasks(events: &Events) -> Vec<Task> {

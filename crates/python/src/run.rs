@@ -19,7 +19,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::stream::{Choice, Stream};
-use crate::{Error, parsed, plain};
+use crate::{Error, parsed};
 
 const PRINTED_KERNELS: usize = 30;
 
@@ -55,8 +55,8 @@ impl Run {
         })
     }
 
-    fn report<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        plain(py, py.detach(|| self.0.report()))
+    fn json(&self, py: Python) -> String {
+        py.detach(|| serde_json::to_string(self.0.report()).expect("it is plain data"))
     }
 
     /// It leaves out counters and hot lines, which take long to work out.

@@ -32,6 +32,7 @@ pub struct Span {
 }
 
 /// Yields the spans of one process that overlap a window, whole, in the order of their ends.
+/// Each comes before those around it.
 pub struct Spans<'run> {
     stacks: Stacks,
     edges: Merge<'run, Edge>,

@@ -275,12 +275,14 @@ impl Stacks {
 
     #[inline]
     fn close(&mut self, thread: usize, place: usize, time: Time) {
+        for inner in (place..self.threads[thread].open.len()).rev() {
+            let open = self.threads[thread].open[inner];
+            self.threads[thread].open[inner].is_counted = self.count(open, time);
+        }
         let closed = self.threads[thread].open.remove(place);
-        self.count(closed, time);
         let mut parent = self.paths[closed.node].parent;
         for above in place..self.threads[thread].open.len() {
             let open = self.threads[thread].open[above];
-            let is_counted = self.count(open, time);
             parent =
                 self.paths.child(parent, self.paths[open.node].name, self.paths[open.node].class);
             let stack = &mut self.threads[thread].open;
@@ -291,7 +293,6 @@ impl Stacks {
                 depth: Some(above as u8),
                 is_continued: true,
                 starts_with_parent,
-                is_counted,
                 ..open
             };
         }
@@ -375,12 +376,12 @@ mod tests {
             }
             prop_assert_eq!(found, expected);
             let (spans, mut found) = (stacks.ended.take().unwrap(), [(0, Nanos(0)); 4]);
-            for span in &spans {
+            for (place, span) in spans.iter().enumerate() {
                 let (calls, host) = &mut found[span.name.index()];
                 (*calls, *host) = (*calls + u64::from(!span.is_continued), *host + (span.end - span.start));
                 let is_around = |it: &&Span| it.thread == span.thread && it.depth < span.depth
                     && it.start <= span.start && span.end <= it.end;
-                prop_assert!(spans.iter().filter(is_around).count() >= span.depth as usize);
+                prop_assert!(spans[place..].iter().filter(is_around).count() >= span.depth as usize);
             }
             prop_assert_eq!(found, expected);
             let own: Nanos = stacks.paths.nodes.iter().map(|node| node.value.self_host).sum();

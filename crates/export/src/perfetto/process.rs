@@ -10,8 +10,8 @@ use kernscope_format::{Call, Event, GridUnit, OpKind, RangeClass, Time, demangle
 
 use super::lanes::Lanes;
 use super::packets::{Kind, Packets, Phase, Track, Value};
+use crate::joined;
 use crate::protobuf::Message;
-use crate::{joined, word};
 
 /// Encoded fields are kept for so many pairs of an operation and a path.
 const MOST_CACHED: usize = 1 << 16;
@@ -60,7 +60,8 @@ fn thread_kind(pid: u32, thread: u32) -> Kind<'static> {
 
 impl<W: Write> Slices<'_, W> {
     fn thread(&mut self, id: u32) -> Thread {
-        let track = self.packets.track(Some(self.track), "Thread", thread_kind(self.pid, id));
+        let name = if id == 0 { "Unknown thread" } else { "" };
+        let track = self.packets.track(Some(self.track), name, thread_kind(self.pid, id));
         let lanes = |what| Lanes::new(track, format!("{what} of thread {id}"));
         Thread {
             track,
@@ -85,7 +86,8 @@ impl<W: Write> Slices<'_, W> {
                 continue;
             }
             let title = &*titles.entry((name, class)).or_insert_with(|| {
-                self.packets.title(&word(class), &self.events.name(self.process, name))
+                let category = if class == RangeClass::Mark { "mark" } else { "range" };
+                self.packets.title(category, &self.events.name(self.process, name))
             });
             let thread = threads.entry(span.thread).or_insert_with(|| self.thread(span.thread));
             let fill = as_filler(|it| match class {
