@@ -173,7 +173,11 @@ def test_perfetto_has_streams_threads_ranges_flows_and_memory(ranged):
     for kernel, row in zip(work[1:], trace[1:], strict=True):
         launch = launches.pop(*kernel.ends)
         thread = timeline.tracks[timeline.tracks[launch.track].parent_uuid].thread
-        assert (launch.start, thread.tid, thread.pid) == (row["launch_ns"], row["thread"], row["pid"])
+        assert (launch.start, thread.tid, thread.pid) == (
+            row["launch_ns"],
+            row["thread"],
+            row["pid"],
+        )
     assert [held for _, held in timeline.counters["Device 0, memory"]] == [1000, 1500, 500]
     start = trace[1]["start_ns"]
     later = Timeline.of(run, "--from", f"{start}ns")
@@ -254,7 +258,7 @@ def test_counters_and_exact_metrics_are_exported(hopper):
     assert sql(tables, f"SELECT {columns} FROM summary") == [approx(tuple(estimate.values()))]
 
     tables = export(hopper.run(SAMPLED, "--counters=exact", "--count=2"), "parquet")
-    query = "SELECT name, grid_x, value FROM metrics JOIN shapes USING (shape, name) WHERE metric"
+    query = "SELECT name, grid_x, value FROM metrics JOIN shapes USING (shape_id, name) WHERE metric"
     assert sql(tables, f"{query} = 'read_bytes'") == [("stream", 10_000, 1e9)] * 2
     assert sql(tables, f"{query} = 'duration'") == []
 

@@ -81,7 +81,7 @@ def test_every_table_is_valid_and_has_the_documented_columns(layers):
         whole.validate(full=True)
         assert table.to_pandas().shape == table.to_polars().shape == whole.shape
         missing = set(re.findall(r"`(\w+)`", columns)) - set(table.column_names)
-        assert missing == ({"name", "shape"} if name == "transfers" else set())
+        assert missing == ({"name", "shape_id"} if name == "transfers" else set())
 
 
 class Spy:
@@ -157,6 +157,9 @@ def test_errors_name_their_cause(long_run, tmp_path):
             kernscope.read(directory, **arguments)
     (tmp_path / "host-1-1.0.kseg").write_bytes(b"kernscop\x09\0\0\0")
     with pytest.raises(kernscope.Error, match="version 9"):
+        kernscope.read(tmp_path)
+    (tmp_path / "host-1-1.0.kseg").write_bytes(b"something else")
+    with pytest.raises(kernscope.Error, match=r"nothing in this run can be read.*damaged.*host-1"):
         kernscope.read(tmp_path)
 
 

@@ -21,6 +21,7 @@ mod memory;
 mod names;
 mod occupancy;
 mod report;
+mod rows;
 mod selection;
 mod timeline;
 mod trace;

@@ -98,6 +98,8 @@ pub enum SelectionError {
         "no selected process with rank {0} used a device; `--group-by process` lists those that did"
     )]
     NoSuchRank(u32),
+    #[error("nothing in this run can be read. {0}")]
+    NothingReadable(String),
 }
 
 impl FromStr for Bound {

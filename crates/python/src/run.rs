@@ -154,5 +154,8 @@ fn plain_parts(parts: Vec<Part>) -> Vec<PlainPart> {
 }
 
 fn misselected(error: SelectionError) -> PyErr {
-    PyValueError::new_err(error.to_string())
+    match error {
+        SelectionError::NothingReadable(_) => Error::new_err(error.to_string()),
+        _ => PyValueError::new_err(error.to_string()),
+    }
 }

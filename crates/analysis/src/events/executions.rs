@@ -48,9 +48,7 @@ impl<'a> Executions<'a> {
     /// The names on an origin's path, the outermost first.
     pub fn path(&self, path: u32) -> Vec<String> {
         let definitions = &self.events.run.processes[self.process].definitions;
-        self.walk
-            .as_ref()
-            .map_or(Vec::new(), |walk| walk.replay.stacks.paths.names(path, definitions))
+        self.walk.as_ref().map_or(Vec::new(), |walk| walk.stacks.paths.names(path, definitions))
     }
 
     /// The Kokkos label that a path ends in, if any.

@@ -2,7 +2,6 @@
 
 mod allocations;
 mod executions;
-mod rows;
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -11,12 +10,12 @@ pub use allocations::{Allocation, Allocations};
 pub use executions::{Execution, Executions};
 use foldhash::HashMap;
 use kernscope_format::{DeviceId, Event, Identity, NameId, OpKind, Process, QueueId, Run, Time};
-pub use rows::Rows;
 
 use crate::devices::Devices;
 use crate::kernels::Shape;
 use crate::names::{ShortNames, text};
 use crate::report::Report;
+pub use crate::rows::Rows;
 use crate::selection::{Selection, SelectionError};
 use crate::transfers::transfer_label;
 
@@ -55,6 +54,11 @@ pub struct Operations {
 impl Events {
     pub fn new(run: Arc<Run>, selection: Selection) -> Result<Self, SelectionError> {
         let (window, processes) = (selection.window(&run)?, selection.processes(&run)?);
+        if run.processes.is_empty() {
+            let notices = Report::new(&run, &selection, &Identity::default())?.notices;
+            let cause = notices.into_iter().next().map(|notice| notice.message);
+            return Err(SelectionError::NothingReadable(cause.unwrap_or_default()));
+        }
         let devices = Devices::new(&run, &selection)?;
         let (mut of_id, mut samplers) = (HashMap::default(), Vec::new());
         let is_used = |&device: &usize| {

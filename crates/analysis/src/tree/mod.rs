@@ -21,7 +21,6 @@ pub use spaces::{SpaceRow, ViewRow};
 pub use spans::{Span, Spans};
 pub use spread::{Member, Ranks, Spread};
 use stacks::{Faults, MOST_DEPTH};
-use walk::Replay;
 pub use walk::{Origin, Walk};
 
 use crate::devices::Devices;
@@ -127,7 +126,7 @@ impl<'run> Tree<'run> {
                 let process = &run.processes[index];
                 let device_of = |work: &Work| devices.of_queue[index][work.queue.index()];
                 let keeps = |work: &Work| selection.keeps_device(device_of(work));
-                let Walk { replay: Replay { stacks, spaces, .. }, labelled, .. } =
+                let Walk { stacks, spaces, labelled, .. } =
                     Walk::of(run, index, window.clone(), keeps);
                 merger.add(process, &stacks.paths);
                 for ((symbol, range), time) in labelled {

@@ -45,10 +45,11 @@ pub struct Spans<'run> {
 impl<'run> Spans<'run> {
     /// `process` indexes [`Run::processes`].
     pub fn new(run: &'run Run, process: usize, window: Range<Time>) -> Self {
+        let until = if window.is_empty() { Time(0) } else { Time::MAX };
         let mut stacks = Stacks::new(window);
         stacks.ended = Some(Vec::new());
         let end = run.processes[process].checkpoint.map_or(Time(0), |it| it.good_until);
-        let edges = Merge::new(run, &[process], Time(0)..Time::MAX);
+        let edges = Merge::new(run, &[process], Time(0)..until);
         let definitions = &run.processes[process].definitions;
         Self { stacks, edges, definitions, end: Some(end), next: 0 }
     }

@@ -3,14 +3,13 @@
 use std::ops::Range;
 
 use foldhash::HashMap;
-use kernscope_format::{
-    Call, Edge, Merge, NameId, Nanos, OpKind, RangeClass, Run, Step, Time, Work,
-};
+use kernscope_format::{Call, Edge, NameId, Nanos, OpKind, RangeClass, Run, Step, Time, Work};
 
 use super::graphs::Graphs;
 use super::paths::ROOT;
 use super::spaces::Spaces;
 use super::stacks::Stacks;
+use crate::rows::Rows;
 
 /// Many more calls than can come between a launch and its work's start.
 const LAUNCHES_REMEMBERED: usize = 1 << 18;
@@ -42,37 +41,33 @@ struct Launch {
     has_work: bool,
 }
 
-/// A process's edges, as far as they have been read.
-pub struct Replay<'run> {
+pub struct Walk<'run> {
     pub stacks: Stacks,
     pub spaces: Spaces,
+    /// The time of each symbol under each Kokkos label, and under none.
+    pub labelled: HashMap<(NameId, Option<NameId>), Nanos>,
     graphs: Graphs,
-    edges: Merge<'run, Edge>,
+    edges: Rows<'run, Edge>,
+    calls: Rows<'run, Call>,
+    /// It grows with the correlations, since most ranks of a large job have few.
+    launches: Vec<Launch>,
     last_edge: Time,
     window: Range<Time>,
 }
 
-pub struct Walk<'run> {
-    pub replay: Replay<'run>,
-    /// The time of each symbol under each Kokkos label, and under none.
-    pub labelled: HashMap<(NameId, Option<NameId>), Nanos>,
-    calls: Merge<'run, Call>,
-    /// It grows with the correlations, since most ranks of a large job have few.
-    launches: Vec<Launch>,
-}
-
 impl<'run> Walk<'run> {
     pub fn new(run: &'run Run, index: usize, window: Range<Time>) -> Self {
-        let replay = Replay {
+        Self {
             stacks: Stacks::new(window.clone()),
             spaces: Spaces::default(),
+            labelled: HashMap::default(),
             graphs: Graphs::default(),
-            edges: Merge::new(run, &[index], Time(0)..Time::MAX),
+            edges: Rows::new(run, index, Time(0)..Time::MAX),
+            calls: Rows::new(run, index, Time(0)..Time::MAX),
+            launches: Vec::new(),
             last_edge: Time(0),
             window,
-        };
-        let calls = Merge::new(run, &[index], Time(0)..Time::MAX);
-        Self { replay, labelled: HashMap::default(), calls, launches: Vec::new() }
+        }
     }
 
     /// A whole walk. `keeps` says whether some work is on a selected device.
@@ -84,37 +79,33 @@ impl<'run> Walk<'run> {
     ) -> Self {
         let process = &run.processes[index];
         let mut walk = Self::new(run, index, window.clone());
-        let mut works = Merge::<Work>::new(run, &[index], window.clone());
-        while let Some((_, works)) = works.next_events() {
-            for work in works.iter().filter(|work| window.contains(&work.start) && keeps(work)) {
-                let op = &process.definitions.ops[work.op.index()];
-                walk.add(work, (op.kind == OpKind::Kernel).then_some(op.name));
-            }
+        for work in Rows::new(run, index, window).filter(keeps) {
+            let op = &process.definitions.ops[work.op.index()];
+            walk.add(&work, (op.kind == OpKind::Kernel).then_some(op.name));
         }
-        walk.replay.read_until(Time::MAX);
-        let Replay { stacks, edges, last_edge, .. } = &mut walk.replay;
-        stacks.finish(process.checkpoint.map_or(Time(0), |it| it.good_until).max(*last_edge));
-        stacks.faults.has_lost |= edges.unreadable() > 0;
+        walk.read_until(Time::MAX);
+        walk.stacks
+            .finish(process.checkpoint.map_or(Time(0), |it| it.good_until).max(walk.last_edge));
+        walk.stacks.faults.has_lost |= walk.edges.unreadable() > 0;
         walk
     }
 
     /// Work must be asked about in order of its start.
     #[inline]
     pub fn origin(&mut self, work: &Work) -> Origin {
-        let Self { replay, launches, .. } = self;
         let place_of = |correlation: u32| correlation as usize % LAUNCHES_REMEMBERED;
-        while let Some((_, calls)) = self.calls.next_events_until(work.start + LOOKAHEAD) {
-            for call in calls.iter().filter(|call| call.class.submits_work()) {
-                let &Call { start, thread, correlation, .. } = call;
-                replay.read_until(start + Nanos(INSIDE_CALL.min(call.duration.0 / 2)));
-                let (node, is_inferred) = replay.stacks.owner(thread);
+        while let Some(call) = self.calls.next_until(work.start + LOOKAHEAD) {
+            let Call { start, thread, correlation, .. } = call;
+            if call.class.submits_work() {
+                self.read_until(start + Nanos(INSIDE_CALL.min(call.duration.0 / 2)));
+                let (node, is_inferred) = self.stacks.owner(thread);
                 let place = place_of(correlation);
-                launches.resize(launches.len().max(place + 1), Launch::default());
-                launches[place] =
+                self.launches.resize(self.launches.len().max(place + 1), Launch::default());
+                self.launches[place] =
                     Launch { start, thread, correlation, node, is_inferred, has_work: false };
             }
         }
-        let launch = launches.get_mut(place_of(work.correlation));
+        let launch = self.launches.get_mut(place_of(work.correlation));
         let launch = launch.filter(|it| it.correlation == work.correlation && it.correlation != 0);
         let mut origin = launch.map_or(Origin::default(), |launch| Origin {
             launch: Some((launch.start, launch.thread)),
@@ -123,7 +114,7 @@ impl<'run> Walk<'run> {
             is_inferred: launch.is_inferred,
         });
         if work.graph != 0 {
-            origin.path = replay.graphs.replay(&mut replay.stacks.paths, origin.path, work.node);
+            origin.path = self.graphs.replay(&mut self.stacks.paths, origin.path, work.node);
         }
         origin
     }
@@ -131,7 +122,7 @@ impl<'run> Walk<'run> {
     /// The Kokkos range that a path ends in, if it stands for a kernel.
     #[inline]
     pub fn label(&self, path: u32) -> Option<NameId> {
-        let node = &self.replay.stacks.paths[path];
+        let node = &self.stacks.paths[path];
         let is_label =
             path != ROOT && matches!(node.class, RangeClass::Kernel | RangeClass::Launch);
         is_label.then_some(node.name)
@@ -140,7 +131,7 @@ impl<'run> Walk<'run> {
     #[inline]
     fn add(&mut self, work: &Work, symbol: Option<NameId>) {
         let Origin { path, is_inferred, .. } = self.origin(work);
-        let figures = &mut self.replay.stacks.paths[path].value;
+        let figures = &mut self.stacks.paths[path].value;
         let Some(symbol) = symbol else {
             figures.self_transfer += work.duration;
             return;
@@ -151,24 +142,20 @@ impl<'run> Walk<'run> {
         }
         *self.labelled.entry((symbol, self.label(path))).or_default() += work.duration;
     }
-}
 
-impl Replay<'_> {
     #[inline]
     fn read_until(&mut self, until: Time) {
-        while let Some((_, edges)) = self.edges.next_events_until(until) {
-            for edge in edges {
-                match edge.step {
-                    Step::Allocate | Step::Release if edge.time < self.window.end => {
-                        self.spaces.add(edge)
-                    }
-                    Step::Capture | Step::CloneFrom | Step::CloneTo => {
-                        self.graphs.add(edge, &mut self.stacks)
-                    }
-                    _ => self.stacks.add(edge),
+        while let Some(edge) = &self.edges.next_until(until) {
+            match edge.step {
+                Step::Allocate | Step::Release if edge.time < self.window.end => {
+                    self.spaces.add(edge)
                 }
-                self.last_edge = edge.time;
+                Step::Capture | Step::CloneFrom | Step::CloneTo => {
+                    self.graphs.add(edge, &mut self.stacks)
+                }
+                _ => self.stacks.add(edge),
             }
+            self.last_edge = edge.time;
         }
     }
 }

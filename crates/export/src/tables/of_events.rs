@@ -38,7 +38,7 @@ impl<'a> Reader<'a> {
                         |it| it.operation,
                         |it| Some(operation(it).name.to_string()),
                     );
-                    table.add("shape", |it| it.operation);
+                    table.add("shape_id", |it| it.operation);
                 } else {
                     table.coded("kind", |it| operation(it.operation).kind, |it| Some(word(it)));
                     table.add("pageable", |it| operation(it.operation).pageable);
@@ -145,7 +145,7 @@ impl<'a> Reader<'a> {
             let shape = |it: &Metric| operations.of_op[process][it.op.index()];
             table.add("time_ns", |it| it.time);
             table.coded("name", shape, |it| Some(operations.all[it as usize].name.to_string()));
-            table.add("shape", shape);
+            table.add("shape_id", shape);
             table.add("device", |it| device(it) as u32);
             table.coded("metric", |it| it.name, |it| Some(events.name(process, it)));
             table.add("value", |it| it.value);

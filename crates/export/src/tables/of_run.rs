@@ -58,7 +58,7 @@ impl<'a> Reader<'a> {
         let all = self.events.into_iter().flat_map(of_selected);
         let rows: Vec<_> = all.filter(|(_, it)| it.kind == OpKind::Kernel).collect();
         let mut table = Columns::new(&rows, self.wanted);
-        table.add("shape", |it| it.0);
+        table.add("shape_id", |it| it.0);
         table.add("name", |it| it.1.name.to_string());
         table.add("grid_unit", |it| word(it.1.shape.grid_unit));
         for (axis, letter) in "xyz".char_indices() {
