@@ -9,7 +9,7 @@ const MOST_EXACT: usize = 1024;
 /// With 512 buckets for each power of two, a bucket's middle is within 0.1% of all it holds.
 const PRECISION_BITS: u32 = 9;
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Distribution {
     pub count: u64,
     pub total: Nanos,
@@ -75,6 +75,23 @@ impl Distribution {
         self.ranked(self.count - self.count / 100).map(Nanos)
     }
 
+    /// Counts in up to `most` bins, evenly spaced in logarithm from the least to the greatest.
+    pub fn histogram(&self, most: usize) -> Vec<u64> {
+        // A bin of few buckets would show how they fall, and not how the durations do.
+        let telling = if self.is_exact() { self.values.len() * 2 } else { self.values.len() / 3 };
+        let bins = if self.least == self.greatest { 1 } else { telling.clamp(1, most) };
+        let log = |duration: u64| (duration.max(1) as f64 / self.least.max(1) as f64).ln();
+        let (mut counts, scale) = (vec![0; bins], bins as f64 / log(self.greatest));
+        for (place, &value) in self.values.iter().enumerate() {
+            let (duration, count) = match self.is_exact() {
+                true => (value, 1),
+                false => (middle_of(self.first_bucket + place), value),
+            };
+            counts[((log(duration) * scale) as usize).min(bins - 1)] += count;
+        }
+        counts
+    }
+
     /// The `rank`th shortest, from 1.
     fn ranked(&mut self, rank: u64) -> Option<u64> {
         let index = rank.checked_sub(1).filter(|&index| index < self.count)?;
@@ -124,6 +141,7 @@ mod tests {
             for (found, exact) in [(distribution.median(), median), (distribution.p99(), p99)] {
                 prop_assert!(found.unwrap().0.abs_diff(exact) <= exact.div_ceil(1000));
             }
+            prop_assert_eq!(distribution.histogram(32).iter().sum::<u64>(), count as u64);
             prop_assert_eq!(distribution.min(), Some(Nanos(durations[0])));
             prop_assert_eq!(distribution.max(), Some(Nanos(durations[count - 1])));
         }

@@ -48,6 +48,8 @@ pub struct KernelRow {
     pub process: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stream: Option<u32>,
+    #[serde(skip)]
+    pub durations: Distribution,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -287,6 +289,7 @@ impl<'a, 'run> Kernels<'a, 'run> {
                     device: key.device,
                     process: key.process.and_then(|process| processes.binary_search(&process).ok()),
                     stream: key.stream,
+                    durations,
                 };
                 (key.symbol, row)
             };

@@ -23,6 +23,7 @@ mod report;
 mod selection;
 mod timeline;
 mod trace;
+pub mod tracks;
 mod transfers;
 mod tree;
 pub mod units;

@@ -18,6 +18,7 @@ use kernscope_analysis::hotspots::Hotspots;
 use kernscope_analysis::{Direction, Order, Report, Selection};
 use kernscope_format::{Extra, Identity, OpKind, Run};
 use kernscope_render::Page;
+pub use sections::cause;
 
 use crate::arguments::{self, Choice, Format, View};
 use crate::complain;
@@ -29,10 +30,10 @@ const MOST_GAPS: usize = 1000;
 
 /// A run, and perhaps another of the same program that has its hot lines.
 #[derive(Clone, Copy)]
-struct Runs<'a>(&'a Run, Option<&'a Run>);
+pub struct Runs<'a>(pub &'a Run, pub Option<&'a Run>);
 
 impl Runs<'_> {
-    fn report(self, selection: &Selection) -> Result<Report> {
+    pub fn report(self, selection: &Selection) -> Result<Report> {
         let mut report = Report::new(self.0, selection, &Identity::of_this_process())?;
         // Times and process numbers are the first run's own.
         let by_name = Selection {
@@ -47,7 +48,8 @@ impl Runs<'_> {
     }
 }
 
-fn pair<'a>(first: &'a Run, second: &'a Run) -> Result<Runs<'a>> {
+pub fn pair<'a>(first: &'a Run, second: Option<&'a Run>) -> Result<Runs<'a>> {
+    let Some(second) = second else { return Ok(Runs(first, None)) };
     let (timed, sampled) =
         if first.has(Extra::Hotspots) { (second, first) } else { (first, second) };
     ensure!(
@@ -71,8 +73,7 @@ fn pair<'a>(first: &'a Run, second: &'a Run) -> Result<Runs<'a>> {
 pub fn report(arguments: &arguments::Report) -> Result<()> {
     let (first, second) =
         (Run::open(&arguments.directory)?, arguments.second.as_deref().map(Run::open).transpose()?);
-    let runs @ Runs(run, _) =
-        second.as_ref().map_or(Ok(Runs(&first, None)), |second| pair(&first, second))?;
+    let runs @ Runs(run, _) = pair(&first, second.as_ref())?;
     let (view, format, choice) = (arguments.view, arguments.format, &arguments.choice);
     if view == View::Counters || format == Format::Pti {
         let has_counters =

@@ -1,5 +1,6 @@
 //! `kernscope source`.
 
+mod annotated;
 mod disassembly;
 mod keep;
 mod samples;
@@ -8,6 +9,7 @@ mod table;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, Write};
 
+pub use annotated::annotated;
 use anyhow::{Context, Result, ensure};
 use disassembly::Disassembler;
 pub use keep::keep_sources;

@@ -1,0 +1,103 @@
+//! The page of a run. It gets the report's JSON, and what the report has no place for.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use kernscope_analysis::hotspots::explanation;
+use kernscope_analysis::{Cause, KernelRow, Node, Report, transfer_label};
+use kernscope_format::{Nanos, demangle};
+use serde::Serialize;
+
+use crate::document::{self, files};
+use crate::source::Annotated;
+use crate::timeline::Timeline;
+
+const HISTOGRAM_BINS: usize = 32;
+/// Later kernels show their symbols alone.
+const MOST_DEMANGLED: usize = 5000;
+const MOST_RANGES: usize = 20_000;
+
+pub struct RunPage {
+    pub report: Report,
+    pub timeline: Timeline,
+    /// The hottest first.
+    pub sources: Vec<Annotated>,
+    /// Words for the cause of an idle gap.
+    pub describe: fn(&Cause) -> String,
+}
+
+#[derive(Serialize)]
+struct Data<'a> {
+    report: &'a Report,
+    timeline: &'a Timeline,
+    sources: &'a [Annotated],
+    explanations: BTreeMap<&'a str, &'a str>,
+    /// The rest are in step with the report's lists.
+    histograms: Vec<Vec<u64>>,
+    demangled: Vec<Option<String>>,
+    verdicts: Vec<Option<&'a str>>,
+    transfers: Vec<String>,
+    causes: Vec<String>,
+}
+
+impl RunPage {
+    pub fn write(self, out: &mut dyn Write) -> io::Result<()> {
+        let Self { mut report, mut timeline, sources, describe } = self;
+        report.unlisted_ranges += prune(&mut report.tree);
+        let kernels = &report.kernels;
+        timeline.name_labels(kernels);
+        let reasons = sources.iter().flat_map(|it| it.spots.stalls.0.keys());
+        let demangled = |row: &KernelRow| demangle(row.symbol.as_bytes(), true);
+        let data = Data {
+            report: &report,
+            timeline: &timeline,
+            sources: &sources,
+            explanations: reasons.filter_map(|it| Some((it.as_str(), explanation(it)?))).collect(),
+            histograms: kernels.iter().map(|row| row.durations.histogram(HISTOGRAM_BINS)).collect(),
+            demangled: kernels.iter().take(MOST_DEMANGLED).map(demangled).collect(),
+            verdicts: kernels.iter().map(|row| Some(row.verdict.as_ref()?.kind.title())).collect(),
+            transfers: report
+                .transfers
+                .iter()
+                .map(|it| transfer_label(it.kind, it.pageable))
+                .collect(),
+            causes: report.gaps.iter().map(|gap| describe(&gap.cause)).collect(),
+        };
+        let script = files!(
+            "plot.js",
+            "summary.js",
+            "tracks.js",
+            "painter.js",
+            "timeline.js",
+            "kernels.js",
+            "peaks.js",
+            "source.js",
+            "flame.js",
+            "ranks.js",
+            "run.js"
+        );
+        document::write(out, script, &data, &timeline.blocks())
+    }
+}
+
+/// Leaves the longest ranges, and gives how many roots went.
+fn prune(roots: &mut Vec<Node>) -> usize {
+    fn length(node: &Node) -> Nanos {
+        node.host_ns.max(node.device_ns + node.transfer_ns)
+    }
+    fn keep_longer(nodes: &mut Vec<Node>, limit: Nanos) -> usize {
+        let all = nodes.len();
+        nodes.retain(|node| length(node) > limit);
+        nodes
+            .iter_mut()
+            .for_each(|it| it.unlisted_children += keep_longer(&mut it.children, limit));
+        all - nodes.len()
+    }
+    let (mut lengths, mut unread) = (Vec::new(), Vec::from_iter(roots.iter()));
+    while let Some(node) = unread.pop() {
+        lengths.push(length(node));
+        unread.extend(&node.children);
+    }
+    lengths.sort_unstable_by(|a, b| b.cmp(a));
+    lengths.get(MOST_RANGES).map_or(0, |&limit| keep_longer(roots, limit))
+}
