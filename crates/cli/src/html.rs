@@ -59,7 +59,7 @@ fn of_runs(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
             let annotated = |spots| source::annotated(sampled.unwrap_or(run), spots);
             let sources = report.spots.take().map(annotated).unwrap_or_default();
             let timeline = timeline.join().expect("reading the timeline does not panic")?;
-            Ok(RunPage { report, timeline, sources, describe: render::cause })
+            Ok(RunPage { report, timeline, selection, sources, describe: render::cause })
         })
     };
     let all = Vec::from_iter([run].into_iter().chain(sampled));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use kernscope_analysis::hotspots::explanation;
-use kernscope_analysis::{Cause, KernelRow, Node, Report, transfer_label};
+use kernscope_analysis::{Cause, KernelRow, Node, Report, Selection, transfer_label};
 use kernscope_format::{Nanos, demangle};
 use serde::Serialize;
 
@@ -20,6 +20,8 @@ const MOST_RANGES: usize = 20_000;
 pub struct RunPage {
     pub report: Report,
     pub timeline: Timeline,
+    /// What the report and the timeline are of.
+    pub selection: Selection,
     /// The hottest first.
     pub sources: Vec<Annotated>,
     /// Words for the cause of an idle gap.
@@ -29,6 +31,8 @@ pub struct RunPage {
 #[derive(Serialize)]
 struct Data<'a> {
     report: &'a Report,
+    device: Option<usize>,
+    pid: Option<u32>,
     timeline: &'a Timeline,
     sources: &'a [Annotated],
     explanations: BTreeMap<&'a str, &'a str>,
@@ -42,7 +46,7 @@ struct Data<'a> {
 
 impl RunPage {
     pub fn write(self, out: &mut dyn Write) -> io::Result<()> {
-        let Self { mut report, mut timeline, sources, describe } = self;
+        let Self { mut report, mut timeline, selection, sources, describe } = self;
         report.unlisted_ranges += prune(&mut report.tree);
         let kernels = &report.kernels;
         timeline.name_labels(kernels);
@@ -50,6 +54,8 @@ impl RunPage {
         let demangled = |row: &KernelRow| demangle(row.symbol.as_bytes(), true);
         let data = Data {
             report: &report,
+            device: selection.device,
+            pid: selection.pid,
             timeline: &timeline,
             sources: &sources,
             explanations: reasons.filter_map(|it| Some((it.as_str(), explanation(it)?))).collect(),

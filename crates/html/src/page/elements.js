@@ -1,6 +1,7 @@
 // Builds the document. Strings only ever become text nodes and attributes, never markup.
 
 const SVG_TAGS = new Set(['svg', 'g', 'path', 'rect', 'circle', 'line', 'text']);
+const LONGEST_TEXT = 20_000;
 const PALETTE = [
   '#6ea8f7', '#f7a455', '#5fc9a0', '#ee8497', '#b197f0', '#e3c84e',
   '#5cc6de', '#e892d4', '#a3cc62', '#d0a382', '#8f9ff2', '#f58f72',
@@ -13,9 +14,10 @@ function colourOf(name) {
   return colourAt(hash % 1009);
 }
 
-/** Escapes what is invisible, or would reorder the text around it. */
+/** Escapes what is invisible or would reorder the text around it, and cuts what would stall the layout. */
 const printable = (text) =>
-  text.replace(/[^\P{Cc}\t\n]|[\u200e\u200f\u2028-\u202e\u2066-\u2069]/gu, (it) => `\\u{${it.codePointAt(0).toString(16)}}`);
+  (text.length > LONGEST_TEXT ? `${text.slice(0, LONGEST_TEXT)}…` : text)
+    .replace(/[^\P{Cc}\t\n]|[\u200e\u200f\u2028-\u202e\u2066-\u2069]/gu, (it) => `\\u{${it.codePointAt(0).toString(16)}}`);
 
 /** `h('td.name', {title, onclick}, children...)`. The attributes are optional; absent children are left out. */
 function h(selector, ...children) {
@@ -41,7 +43,7 @@ function fill(element, ...children) {
 }
 
 const card = (title, remark, ...children) =>
-  h('div.card', title && h('h3', title, remark && h('small', remark)), children);
+  h('div.card', title && h('h3', title, ' ', remark && h('small', remark)), children);
 const note = (...children) => h('p.note', children);
 const swatch = (colour) => h('i.swatch', { style: `background:${colour}` });
 const width = (share) => `${100 * clamp(share || 0, 0, 1)}%`;
@@ -98,4 +100,4 @@ const tip = {
   }),
 };
 
-const finding = (kind, title, ...text) => h(`p.finding.${kind}`, h('b', title), h('span', text));
+const finding = (kind, title, ...text) => h(`div.finding.${kind}`, h('b', title), h('div', text));

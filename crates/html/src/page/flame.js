@@ -3,6 +3,8 @@
 const FLAME_ROW = 22;
 /** A narrower range shows once the view is zoomed. */
 const NARROWEST_SHARE = 0.002;
+/** If the ranges hold less of the device's time, the host's is shown first. */
+const TELLING_SHARE = 0.05;
 const FLAME_MEASURES = [
   ['Device time', (node) => node.device_ns + node.transfer_ns],
   ['Host time', (node) => node.host_ns],
@@ -37,7 +39,8 @@ function flameView(roots) {
   const total = (key) => sum(roots, (node) => node[key]);
   const whole = { name: 'All', children: roots, host_ns: total('host_ns'), device_ns: total('device_ns'), transfer_ns: total('transfer_ns') };
   const inRanges = roots.filter((node) => node.class !== 'thread' || node.children.length);
-  let [measure, zoomed] = [inRanges.some(FLAME_MEASURES[0][1]) ? 0 : 1, whole];
+  const onDevice = FLAME_MEASURES[0][1];
+  let [measure, zoomed] = [sum(inRanges, onDevice) > TELLING_SHARE * onDevice(whole) ? 0 : 1, whole];
   const view = h('div.flame', { role: 'group', 'aria-label': 'Flame view. Arrows move, and Enter zooms.', onkeydown: move });
   const parentOf = (node) => (node === whole ? null : node.parent ?? whole);
   let boxes = [];

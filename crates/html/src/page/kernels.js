@@ -42,11 +42,11 @@ function histogram(kernel) {
   const describe = ({ clientX, currentTarget }) => {
     const { left, width: wide } = currentTarget.getBoundingClientRect();
     const at = clamp(Math.floor(((clientX - left) / wide) * slots - pad), 0, bins.length - 1);
-    return `${counted(bins[at], 'call')} from ${duration(edge(at))} to ${duration(edge(at + 1))}`;
+    return `${counted(bins[at], 'call')} from ${durationsApart(edge(at), edge(at + 1)).join(' to ')}`;
   };
   const slots = min === max ? 15 : bins.length;
   const pad = (slots - bins.length) / 2;
-  const label = `Durations from ${duration(min)} to ${duration(max)}`;
+  const label = `Durations from ${durationsApart(min, max).join(' to ')}`;
   return h('svg.histogram',
     { viewBox: `${-pad} 0 ${slots} 100`, preserveAspectRatio: 'none', role: 'img', 'aria-label': label, ...tip.of(describe) },
     h('path', { d: bins.map(bar).join(''), fill: kernel.colour }));
@@ -64,16 +64,16 @@ function kernelSection(run) {
     some('replayed') && figure('Replayed', (it) => it.replayed, count, 'Measured alone, with no duration'),
     some('calls') && [
       figure('Total', (it) => (it.calls ? it.total_ns : null), duration),
-      figure('Share', (it) => (it.calls ? it.share : null), share, 'Of the time that all kernels sum to'),
+      minor(figure('Share', (it) => (it.calls ? it.share : null), share, 'Of the time that all kernels sum to')),
       figure('Median', (it) => it.median_ns, duration),
-      figure('p99', (it) => it.p99_ns, duration),
-      figure('Min', (it) => it.min_ns, duration),
+      minor(figure('p99', (it) => it.p99_ns, duration)),
+      minor(figure('Min', (it) => it.min_ns, duration)),
       picture('Durations', histogram, 'From the shortest call to the longest, on a logarithmic scale'),
-      figure('Max', (it) => it.max_ns, duration),
+      minor(figure('Max', (it) => it.max_ns, duration)),
     ],
     some('verdict')
       ? words('Verdict', (it) => it.verdictTitle, (_, it) => verdictBadge(it))
-      : some('occupancy') && figure('Occupancy', (it) => it.occupancy?.theoretical_percent, ifPresent((it) => `${it.toFixed(0)}%`), 'Theoretical'),
+      : some('occupancy') && figure('Occupancy', (it) => it.occupancy && it.occupancy.theoretical_percent / 100, percent, 'Theoretical'),
   ].flat(), kernels, { pageRows: 15, searched, onOpen: run.open }));
 }
 
@@ -108,7 +108,7 @@ function launchPanel({ shape, occupancy, labels }) {
     ['Static shared', size(shape?.static_shared_bytes)],
     ['Dynamic shared', size(shape?.dynamic_shared_bytes)],
     ['Local, a thread', size(shape?.local_bytes_per_thread)],
-    ['Theoretical occupancy', occupancy && `${occupancy.theoretical_percent.toFixed(0)}%${limit}`],
+    ['Theoretical occupancy', occupancy && `${percent(occupancy.theoretical_percent / 100)}${limit}`],
     ['Kokkos labels', labels.join(', ')],
   ]);
 }
@@ -128,6 +128,7 @@ function kernelOpener(run) {
     const mark = () => run.timeline.mark((label) => label.kernel === kernel);
     const showLongest = () => (mark(), run.timeline.showLongest());
     const source = h('div', h('h3', 'Source'), sourcePanel(run, kernel));
+    const [shortest, longest] = durationsApart(kernel.min_ns, kernel.max_ns);
     if (!panel.contains(document.activeElement)) opener = document.activeElement;
     fill(panel,
       h('div.head', h('h2', swatch(kernel.colour), kernel.name), h('button', { onclick: close, 'aria-label': 'Close' }, '×')),
@@ -142,7 +143,7 @@ function kernelOpener(run) {
       ]),
       kernel.calls > 0 && [
         histogram(kernel),
-        h('div.ends', h('span', duration(kernel.min_ns)), h('button.link', { onclick: showLongest }, 'Find a long call in the timeline'), h('span', duration(kernel.max_ns))),
+        h('div.ends', h('span', shortest), h('button.link', { onclick: showLongest }, 'Find a long call in the timeline'), h('span', longest)),
       ],
       h('h3', 'Counters'), counterPanel(run, kernel),
       h('h3', 'Launch'), launchPanel(kernel),

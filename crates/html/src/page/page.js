@@ -50,7 +50,7 @@ async function start() {
   try {
     await build(JSON.parse(new TextDecoder().decode(await unpack('data'))));
   } catch (error) {
-    document.body.append(h('p.finding.warning', `This page is damaged, or the browser is older than 2023: ${error}`));
+    document.body.append(finding('warning', 'Unreadable', `This page is damaged, or the browser is too old for it: ${error}`));
     throw error;
   } finally {
     document.body.ariaBusy = false;

@@ -4,7 +4,7 @@ const GUTTER = 168;
 /** A slice of so many pixels gets an edge, and of so many a name. */
 const [EDGED_WIDTH, NAMED_WIDTH] = [4, 30];
 const LETTER_WIDTH = 6.1;
-const LEAST_OPACITY = 0.42;
+const [LEAST_OPACITY, FADED_OPACITY] = [0.5, 0.35];
 
 /** As ImageData holds it, with no opacity. */
 function inkOf(colour) {
@@ -72,6 +72,7 @@ class Surface {
     this.family = theme.colour('sans');
     pen.setTransform(this.ratio, 0, 0, this.ratio, 0, 0);
     pen.textBaseline = 'middle';
+    pen.textRendering = 'optimizeSpeed';
     pen.imageSmoothingEnabled = false;
     this.box('surface', 0, 0, this.wide, this.high);
     this.weigh(400);
@@ -126,7 +127,7 @@ class LanePainter extends Surface {
     this.from = Math.floor(from / this.step) * this.step;
     ticks.forEach((tick) => this.box('line', Math.round(this.x(tick)), 0, 1, this.high, 0.6));
     const layers = lanes.filter((lane) => lane.row).flatMap((lane) => {
-      const whole = { row: lane.row, y: lane.y - scrolled + 1, high: lane.high - 2, opacity: marked ? 0.25 : 1 };
+      const whole = { row: lane.row, y: lane.y - scrolled + 1, high: lane.high - 2, opacity: marked ? FADED_OPACITY : 1 };
       return marked ? [whole, { ...whole, row: marked(lane), opacity: 1 }] : [whole];
     });
     this.paintRows(layers, columns);
@@ -188,7 +189,7 @@ class LanePainter extends Surface {
 
   outline({ start, end }, y, high) {
     const [left, right] = [this.x(start), this.x(end)];
-    if (right <= GUTTER && end < this.from) return;
+    if (end < this.from) return;
     Object.assign(this.pen, { strokeStyle: this.colours.text, lineWidth: 2 });
     this.pen.strokeRect(left, y + 1, Math.max(right - left, 1), high - 2);
   }

@@ -15,14 +15,14 @@ function members({ report, tracks }) {
 
 function memberTable(all) {
   const [mean, most] = [sum(all, (it) => it.busy) / all.length, greatest(all, (it) => it.busy)];
-  const signed = (share) => (Number.isFinite(share) ? `${share < 0 ? '−' : '+'}${percent(Math.abs(share))}` : null);
+  const signed = (share) => (Number.isFinite(share) ? `${share < 0 ? '−' : '+'}${(100 * Math.abs(share)).toFixed(1)}%` : null);
   all.sort((a, b) => b.busy - a.busy);
-  return card('Device time', `${memberTitle(all[0])} has the most, ${signed(most / mean - 1) ?? 'none'} on the mean`, table('Ranks', [
+  return card('Device time', `${memberTitle(all[0])} has the most`, table('Ranks', [
     words('Rank', (it) => it.rank ?? it.pid, (_, it) => memberTitle(it)),
     words('Host', (it) => it.host, longName),
     figure('Work', (it) => it.events, count, 'Kernels and transfers'),
     figure('Summed', (it) => it.busy, (busy) => gauge(duration(busy), busy / most)),
-    figure('On the mean', (it) => it.busy / mean - 1, signed),
+    figure('From the mean', (it) => it.busy / mean - 1, signed),
     figure('Ends', (it) => it.end, (end) => moment(end)),
   ], all, { pageRows: 8 }));
 }

@@ -89,8 +89,8 @@ function hotLineSection(run) {
   return card(null, null, table('Hot lines', [
     figure('Share', (it) => it.share, (share, it) => gauge(percent(share), share / places[0].share, { colour: it.kernel.colour }), 'Of all samples'),
     words('Kernel', (it) => it.kernel.name, (_, it) => kernelLink(it.kernel)),
-    words('At', placeOf, longName),
+    words('At', placeOf),
     words('Code', (it) => it.text?.trim(), ifPresent((text) => h('code', longName(text)))),
-    words('Stalls', (it) => mainReasons(it.stalls)),
+    minor(words('Stalls', (it) => mainReasons(it.stalls))),
   ], places, { onOpen: (it) => run.open(it.kernel, true) }));
 }

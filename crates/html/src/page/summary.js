@@ -7,7 +7,6 @@ const FINDING_TITLES = {
   host_bound: 'Idle device',
   kernel_bound: 'Kernel-bound',
 };
-const MOST_FINDINGS = 4;
 const MOST_DEVICE_CARDS = 2;
 
 function deviceTitle({ report }, device) {
@@ -17,27 +16,31 @@ function deviceTitle({ report }, device) {
 
 function summarySection(run) {
   const { findings, notices, devices, completeness, exit, window: part } = run.report;
-  const ofDevice = (it) =>
-    finding('insight', FINDING_TITLES[it.kind] ?? it.kind, devices.length > 1 && `Device ${it.device}: `, it.message);
+  const told = (it) => [devices.length > 1 && `Device ${it.device}: `, it.message];
+  const ofKind = ([kind, [largest, ...others]]) =>
+    finding('insight', FINDING_TITLES[kind], told(largest), others.length > 0 &&
+      h('details', h('summary', `And ${counted(others.length, 'more device')}`), h('div', others.map((it) => h('p', told(it))))));
   const counts = ['timed', 'untimed', 'dropped', 'unfinished', 'replayed']
     .filter((key) => key === 'timed' || completeness[key])
     .map((key) => `${count(completeness[key])} ${key}`);
   const tally = `Kernels and transfers: ${counts.join(', ')}, in ${counted(run.report.processes.length, 'process')}.`;
   const ending = exit?.signal ? `was ended by signal ${exit.signal}` : exit?.code && `exited with status ${exit.code}`;
-  const bounds = [part.from_ns != null && `from ${moment(part.from_ns, 1e3)}`, part.to_ns != null && `before ${moment(part.to_ns, 1e3)}`];
+  const limits = [
+    part.from_ns != null && `from ${moment(part.from_ns, 1e3)}`,
+    part.to_ns != null && `until ${moment(part.to_ns, 1e3)}`,
+    run.device != null && `on device ${run.device}`,
+    run.pid != null && `of process ${run.pid}`,
+  ].filter(Boolean);
   return [
     h('div.findings',
       !completeness.complete && finding('warning', 'Incomplete', tally),
       ending && finding('warning', 'Failed', `The program ${ending}.`),
       notices.map((notice) => finding('warning', 'Notice', notice.message)),
       !devices.length && !run.kernels.length && finding('insight', 'No device work', 'There is no kernel or transfer to show.'),
-      findings.slice(0, MOST_FINDINGS).map(ofDevice),
-      findings.length > MOST_FINDINGS &&
-        h('details', h('summary', counted(findings.length - MOST_FINDINGS, 'more finding')), findings.slice(MOST_FINDINGS).map(ofDevice)),
+      [...grouped(findings, (it) => it.kind)].map(ofKind),
       kernelFindings(run)),
     devices.length > MOST_DEVICE_CARDS ? deviceTable(run) : devices.map((device) => deviceCard(run, device)),
-    note(completeness.complete && `Complete. ${tally} `,
-      bounds.some(Boolean) && `This page has only the work that starts ${bounds.filter(Boolean).join(' and ')}.`),
+    note(completeness.complete && `Complete. ${tally} `, limits.length > 0 && `This page has only the work ${limits.join(' ')}.`),
   ];
 }
 
@@ -106,7 +109,7 @@ function hostSection(run) {
   const showGap = (gap) => run.timeline.reveal(gap.start_ns, gap.start_ns + gap.duration_ns);
   const cards = [
     gaps.length && card('Longest idle gaps', 'a click shows one in the timeline', table('Idle gaps', [
-      words('At', (it) => it.start_ns, (at) => h('button.link', moment(at))),
+      words('At', (it) => it.start_ns, (at) => h('button.link', moment(at, 1e3))),
       devices.length > 1 && figure('Device', (it) => it.device, String),
       figure('Idle', (it) => it.duration_ns, duration),
       words('Cause', (it) => it.cause, longName),

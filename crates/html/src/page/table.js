@@ -4,6 +4,8 @@
 const figure = (title, value, show, hint) => ({ title, value, show, hint });
 const words = (title, value, show = (text) => text) => ({ title, value, show, isWords: true });
 const picture = (title, show, hint) => ({ title, value: () => 0, show: (_, row) => show(row), hint, isFixed: true });
+/** It is left out of a narrow table. */
+const minor = (column) => ({ ...column, isMinor: true });
 const longName = (text) => h('span.name', { title: text }, text);
 
 function sortRows(rows, column, direction) {
@@ -19,7 +21,7 @@ function table(title, columns, rows, { pageRows = 10, searched, onOpen } = {}) {
   const [body, position, texts] = [h('tbody'), h('span', { role: 'status' }), new Map()];
   const turn = (text, pages) => h('button', { onclick: () => draw(first + pages * pageRows) }, text);
   const [previous, next] = [turn('Previous', -1), turn('Next', 1)];
-  const kind = (column) => (column.isWords || column.isFixed ? 'words' : 'figure');
+  const kind = (column) => (column.isWords || column.isFixed ? 'words' : 'figure') + (column.isMinor ? '.minor' : '');
 
   function draw(from) {
     const isOutside = (at) => at < 0 || at >= Math.max(shown.length, 1);

@@ -130,7 +130,7 @@ class Timeline {
       hasMeans && 'Counters are means of several samples. ',
       merged > 0 && [
         `Short ones are merged into hatched blocks${this.excerpts.length ? ', except in the excerpts marked green' : ''}. `,
-        'For more detail, write a page with ', h('code', flags), '.',
+        'A page of a shorter part has more detail; this one is ', h('code', flags), '.',
       ]);
   }
 

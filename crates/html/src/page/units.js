@@ -10,6 +10,8 @@ function scaled(value, step, units, decimalsOfFirst = 0) {
 }
 
 const duration = ifPresent((ns) => scaled(ns, 1000, ['ns', 'µs', 'ms', 's']));
+/** Two durations, in nanoseconds if they would otherwise read the same. */
+const durationsApart = (a, b) => [a, b].map(a !== b && duration(a) === duration(b) ? (ns) => `${count(Math.round(ns))} ns` : (ns) => duration(ns));
 const bytes = ifPresent((size) => scaled(size, 1024, ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB']));
 const rate = ifPresent((value, unit) => scaled(value, 1000, ['', 'k', 'M', 'G', 'T', 'P'], 2) + unit);
 const bandwidth = (value) => rate(value, 'B/s');
