@@ -152,7 +152,7 @@ def test_the_timeline_draws_each_event_at_its_time(cuda, view):
     page.keyboard.up("Control")
     expect(page.locator(".status")).to_contain_text("7 events")
     page.mouse.click(*on_lanes(page, 0.2, lane=1))
-    assert facts(page.locator("aside"))["Grid"] == "7"
+    assert facts(page.locator("aside"))["Grid"].startswith("7 ")
 
     in_light = colour(0, 0.55)
     page.emulate_media(color_scheme="dark")
@@ -172,7 +172,7 @@ def test_a_long_run_says_where_it_is_merged_and_how_to_see_more(tmp_path, view):
     expect(status).to_contain_text("Full detail.")
 
     page.locator(".scroller").press("0")
-    page.keyboard.type("w" * 9 + "d" * 8)
+    page.keyboard.type("w" * 9 + "d" * 16)
     page.mouse.move(*on_lanes(page, 0.5))
     expect(page.locator(".tip")).to_contain_text("events, merged")
     flags = status.locator("code").text_content().split()
@@ -226,6 +226,15 @@ def test_a_kernel_leads_to_its_counters_and_its_source(hopper, tmp_path, view):
     expect(hot).to_contain_text("return links[at];")
     hot.press("Enter")
     expect(page.locator("aside details > .line")).to_contain_text("LDG", use_inner_text=True)
+
+
+def test_launches_measured_alone_have_figures_and_no_times(hopper, view):
+    script = 'work("stream", 700, STREAMING)\nwait()'
+    page = view(hopper.run(script, "--counters=exact").directory)
+    assert rows(page, "Kernels", "Calls", "Replayed", "Verdict") == [["0", "1", "memory-bound"]]
+    page.locator("#peaks td button").click()
+    shown = facts(page.locator("aside"))
+    assert shown["Memory bandwidth"] == "80%" and "Total" not in shown
 
 
 def test_the_flame_view_has_each_range_by_its_time(cuda, view):

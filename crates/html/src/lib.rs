@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod document;
+mod kernels;
 mod results;
 mod run;
 mod source;

@@ -4,17 +4,15 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use kernscope_analysis::hotspots::explanation;
-use kernscope_analysis::{Cause, KernelRow, Node, Report, Selection, transfer_label};
-use kernscope_format::{Nanos, demangle};
+use kernscope_analysis::{Cause, Node, Report, Selection, transfer_label};
+use kernscope_format::Nanos;
 use serde::Serialize;
 
 use crate::document::{self, files};
+use crate::kernels::Columns;
 use crate::source::Annotated;
 use crate::timeline::Timeline;
 
-const HISTOGRAM_BINS: usize = 32;
-/// Later kernels show their symbols alone.
-const MOST_DEMANGLED: usize = 5000;
 const MOST_RANGES: usize = 20_000;
 
 pub struct RunPage {
@@ -30,6 +28,8 @@ pub struct RunPage {
 
 #[derive(Serialize)]
 struct Data<'a> {
+    kernels: Columns,
+    /// Without its kernels.
     report: &'a Report,
     device: Option<usize>,
     pid: Option<u32>,
@@ -37,9 +37,6 @@ struct Data<'a> {
     sources: &'a [Annotated],
     explanations: BTreeMap<&'a str, &'a str>,
     /// The rest are in step with the report's lists.
-    histograms: Vec<Vec<u64>>,
-    demangled: Vec<Option<String>>,
-    verdicts: Vec<Option<&'a str>>,
     transfers: Vec<String>,
     causes: Vec<String>,
 }
@@ -48,20 +45,16 @@ impl RunPage {
     pub fn write(self, out: &mut dyn Write) -> io::Result<()> {
         let Self { mut report, mut timeline, selection, sources, describe } = self;
         report.unlisted_ranges += prune(&mut report.tree);
-        let kernels = &report.kernels;
-        timeline.name_labels(kernels);
+        timeline.name_labels(&report.kernels);
         let reasons = sources.iter().flat_map(|it| it.spots.stalls.0.keys());
-        let demangled = |row: &KernelRow| demangle(row.symbol.as_bytes(), true);
         let data = Data {
+            kernels: Columns(std::mem::take(&mut report.kernels)),
             report: &report,
             device: selection.device,
             pid: selection.pid,
             timeline: &timeline,
             sources: &sources,
             explanations: reasons.filter_map(|it| Some((it.as_str(), explanation(it)?))).collect(),
-            histograms: kernels.iter().map(|row| row.durations.histogram(HISTOGRAM_BINS)).collect(),
-            demangled: kernels.iter().take(MOST_DEMANGLED).map(demangled).collect(),
-            verdicts: kernels.iter().map(|row| Some(row.verdict.as_ref()?.kind.title())).collect(),
             transfers: report
                 .transfers
                 .iter()

@@ -81,7 +81,7 @@ pub struct Rows {
 }
 
 impl Rows {
-    /// They hold `most` slices, and two more for each row.
+    /// They hold `most` slices, or half as many once any are merged, and two more for each row.
     pub(super) fn new(span: &Range<Time>, most: usize) -> Self {
         let period = Nanos(((span.end - span.start).0 / MOST_EXCERPTS).next_power_of_two());
         let cell_log = (period.0.ilog2() + MOST_EXCERPTS.ilog2()).saturating_sub(FIRST_CELLS_LOG);
@@ -128,6 +128,10 @@ impl Rows {
     #[cold]
     fn coarsen(&mut self) {
         let detail = &mut self.detail;
+        // A merged slice takes twice the room, once it is compressed.
+        if detail.excerpt == detail.period {
+            self.most /= 2;
+        }
         while self.held > self.most - self.most / 8 + self.all.len() {
             let in_excerpts = self.all.iter().flatten().filter(|it| detail.is_in_excerpt(it.start));
             if in_excerpts.count() > self.most / 2 {

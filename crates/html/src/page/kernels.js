@@ -20,7 +20,7 @@ const BYTE_FIGURES = { dram_read_bytes: 'Read, a call', dram_write_bytes: 'Writt
 const kernelLink = (kernel, attributes = {}) =>
   h('button.link.kernel', { title: kernel.demangled ?? kernel.name, ...attributes }, swatch(kernel.colour), h('span.name', kernel.name));
 const kernelColumn = words('Kernel', (kernel) => kernel.name.toLowerCase(), (_, kernel) => kernelLink(kernel));
-const verdictBadge = (kernel) => kernel.verdict && h('span.badge', { 'data-kind': kernel.verdict.kind }, kernel.verdictTitle);
+const verdictBadge = (kernel) => kernel.verdict && h('span.badge', { 'data-kind': kernel.verdict.kind }, kernel.verdict_title);
 const margin = ({ value, low, high }) => Math.max(high - value, value - low);
 
 function estimateGauge(estimate) {
@@ -56,7 +56,7 @@ function kernelSection(run) {
   const { kernels } = run;
   const some = (key) => kernels.some((kernel) => kernel[key]);
   const share = (value, kernel) => gauge(percent(value), value / kernels[0].share, { colour: kernel.colour });
-  const searched = (kernel) => [kernel.name, kernel.demangled, kernel.symbol, kernel.verdictTitle, ...kernel.labels].join(' ');
+  const searched = (kernel) => [kernel.name, kernel.demangled, kernel.symbol, kernel.verdict_title, ...kernel.labels].join(' ');
   return kernels.length > 0 && card(null, null, table('Kernels', [
     kernelColumn,
     figure('Calls', (it) => it.calls, count),
@@ -72,7 +72,7 @@ function kernelSection(run) {
       minor(figure('Max', (it) => it.max_ns, duration)),
     ],
     some('verdict')
-      ? words('Verdict', (it) => it.verdictTitle, (_, it) => verdictBadge(it))
+      ? words('Verdict', (it) => it.verdict_title, (_, it) => verdictBadge(it))
       : some('occupancy') && figure('Occupancy', (it) => it.occupancy && it.occupancy.theoretical_percent / 100, percent, 'Theoretical'),
   ].flat(), kernels, { pageRows: 15, searched, onOpen: run.open }));
 }

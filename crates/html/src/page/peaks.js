@@ -26,7 +26,7 @@ function peakPlot(run, kernels) {
       ['Memory', estimateGauge(memoryOf(kernel))],
       ['Compute', estimateGauge(computeOf(kernel))],
       ['Total', kernel.calls && duration(kernel.total_ns)],
-      ['Verdict', kernel.verdictTitle],
+      ['Verdict', kernel.verdict_title],
     ]),
   ];
   const marks = (x, y) => {
@@ -67,6 +67,6 @@ function peakSection(run) {
       figure('Gain', (it) => it.verdict?.gain_ns, duration),
       estimateColumn('Memory', memoryOf),
       estimateColumn('Compute', computeOf, 'The busier of the issue slots and the tensor cores'),
-      words('Verdict', (it) => it.verdictTitle, (_, it) => verdictBadge(it)),
+      words('Verdict', (it) => it.verdict_title, (_, it) => verdictBadge(it)),
     ], measured, { pageRows: 12, onOpen: run.open })));
 }

@@ -53,7 +53,7 @@ function dimensionsOf(rows) {
   return varying.length ? varying : dimensions.slice(0, 1);
 }
 
-/** Its scale takes a value's place among the dimension's. */
+/** The scale is of the places of the dimension's values. */
 function dimensionAxis({ name, values, isNumeric }) {
   const [first, last] = [values[0].number, values.at(-1).number];
   const inner = isNumeric && last > first && (first > 0 && last / first >= 8 ? logScale : linearScale)(first, last);
@@ -101,8 +101,8 @@ function resultPlot(rows, dimensions, { across, metric, isLog, only }) {
       points.length <= MOST_POINTS && own.map(dot));
   });
   return [
-    plot(`${metric.title} by ${across.name}`, [1000, 340], dimensionAxis(across),
-      { ...scale, title: metric.title, format: metric.tick ?? metric.format, margin: 104 }, marks),
+    plot(`${metric.title} by ${across.name}`, [1240, 340], dimensionAxis(across),
+      { ...scale, title: metric.title, format: metric.tick ?? metric.format, margin: 96 }, marks),
     h('ul.legend', series.map(([name], index) => name && h('li', swatch(colourAt(index)), name))),
     note("Whiskers and bands are the median's 95% interval. ",
       points.some((it) => it.row.flags.length) && 'A hollow point has a flag. ',
@@ -114,7 +114,7 @@ function resultTable(title, rows, dimensions, metrics) {
   const remark = (row) =>
     row.failed != null ? `Failed: ${row.failed}` : row.skipped != null ? `Skipped: ${row.skipped}` : row.flags?.map((flag) => flag.message).join(' ');
   const column = ({ id, name, isNumeric }) =>
-    words(name, (row) => row.at.get(id)?.[isNumeric ? 'number' : 'text'], (_, row) => ifPresent(longName)(row.at.get(id)?.text));
+    words(name, (row) => row.at.get(id)?.[isNumeric ? 'number' : 'text'], (_, row) => row.at.get(id)?.text);
   const [time, ...rates] = metrics.map(({ title, key, format }) => figure(title, (row) => row.summary?.[key], format));
   const doubt = ({ summary }) => summary?.interval && (summary.interval[1] - summary.interval[0]) / 2 / summary.median;
   return table(title, [
@@ -123,7 +123,7 @@ function resultTable(title, rows, dimensions, metrics) {
     time,
     figure('±', doubt, percent, "Half the median's 95% interval"),
     ...rates,
-    rows.some(remark) && words('Remark', remark, (text) => longName(text ?? '')),
+    words('Remark', remark, (text) => longName(text ?? '')),
   ], rows);
 }
 
@@ -134,11 +134,15 @@ function benchmarkCard([title, rows]) {
   const widest = dimensions.filter((it) => it.isNumeric).sort((a, b) => b.values.length - a.values.length)[0];
   const view = { across: widest ?? dimensions[0], metric: metrics[0], isLog: greatest(medians, Number) > 20 * least(medians, Number), only: new Map() };
   const picture = h('div');
-  const draw = () => fill(picture, resultPlot(rows, dimensions, view));
+  function draw() {
+    filters.forEach((control, at) => control && (control.hidden = dimensions[at] === view.across));
+    return fill(picture, resultPlot(rows, dimensions, view));
+  }
   const option = (label, options, chosen, apply) => options.length > 1 && choice(label, options, chosen, (at) => (apply(at), draw()));
   const filter = ({ id, name, values }) =>
-    dimensions.length > 1 && values.length <= MOST_POINTS &&
+    values.length <= MOST_POINTS &&
     option(name, ['All', ...values.map((value) => value.text)], 0, (at) => (at ? view.only.set(id, values[at - 1].key) : view.only.delete(id)));
+  const filters = dimensions.map(filter);
   return card(title, null,
     metrics.length > 0 && [
       h('div.tools',
@@ -146,7 +150,7 @@ function benchmarkCard([title, rows]) {
         option('Over', dimensions.map((it) => it.name), dimensions.indexOf(view.across), (at) => (view.across = dimensions[at])),
         option('Scale', ['Linear', 'Logarithmic'], Number(view.isLog), (at) => (view.isLog = at > 0)),
         h('small'),
-        dimensions.map(filter)),
+        filters),
       draw(),
     ],
     resultTable(title, rows, dimensions, metrics));

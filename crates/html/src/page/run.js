@@ -1,14 +1,19 @@
 // The page of a run.
 
-async function build({ timeline, histograms, demangled, verdicts, ...data }) {
-  const { report } = data;
-  report.kernels.forEach((kernel, at) => {
-    kernel.colour = colourAt(at);
-    kernel.bins = histograms[at];
-    kernel.demangled = demangled[at];
-    kernel.verdictTitle = verdicts[at];
+/** From the columns that kernels.rs wrote. */
+function kernelRows(columns) {
+  const [keys, all] = [Object.keys(columns), sum(columns.total_ns, Number)];
+  const blank = Object.fromEntries(['colour', 'share', ...keys].map((key) => [key, null]));
+  return columns.total_ns.map((total, at) => {
+    const row = { ...blank, colour: colourAt(at), share: all ? total / all : null };
+    for (const key of keys) row[key] = columns[key][at];
+    return row;
   });
-  const run = { ...data, kernels: report.kernels, ranges: flatten(report.tree), packed: timeline };
+}
+
+async function build({ timeline, kernels, ...data }) {
+  const { report } = data;
+  const run = { ...data, kernels: kernelRows(kernels), ranges: flatten(report.tree), packed: timeline };
   run.open = kernelOpener(run);
   run.tracks = await unpackTracks(run);
   run.timeline = run.tracks.groups.length ? new Timeline(run, run.tracks) : null;

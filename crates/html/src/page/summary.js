@@ -52,8 +52,8 @@ function kernelFindings(run) {
   const hotKernel = hot && run.kernels.find((kernel) => kernel.symbol === hot.symbol);
   const link = (kernel) => kernelLink(kernel, { onclick: () => run.open(kernel) });
   return [
-    best?.verdict.gain_ns > 0
-      ? finding('insight', 'Most to win', link(best), ` is ${best.verdictTitle}: ${best.verdict.evidence}. `,
+    best?.verdict?.gain_ns > 0
+      ? finding('insight', 'Most to win', link(best), ` is ${best.verdict_title}: ${best.verdict.evidence}. `,
         `Up to ${duration(best.verdict.gain_ns)} of its ${duration(best.total_ns)} could go.`)
       : top?.calls > 0 && finding('insight', 'Top kernel', link(top),
         ` takes ${percent(top.share) ?? 'none'} of the kernels' time, in ${counted(top.calls, 'call')}.`),

@@ -1,0 +1,34 @@
+//! The kernels' rows, a column at a time: 100,000 rows would mostly repeat their keys.
+
+use kernscope_analysis::KernelRow;
+use kernscope_format::demangle;
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
+/// Later kernels have their symbols alone, and coarser histograms.
+const MOST_IN_FULL: usize = 5000;
+const BINS: usize = 32;
+const COARSE_BINS: usize = 12;
+
+pub struct Columns(pub Vec<KernelRow>);
+
+impl Serialize for Columns {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (mut map, rows) = (serializer.serialize_map(None)?, || self.0.iter());
+        macro_rules! fields {
+            ($($field:ident)*) => {
+                $(map.serialize_entry(stringify!($field), &Vec::from_iter(rows().map(|row| &row.$field)))?;)*
+            };
+        }
+        fields!(name symbol labels calls untimed replayed total_ns median_ns min_ns max_ns p99_ns);
+        fields!(shape occupancy counters counters_missing verdict);
+        let titles = rows().map(|row| Some(row.verdict.as_ref()?.kind.title()));
+        map.serialize_entry("verdict_title", &Vec::from_iter(titles))?;
+        let demangled = rows().take(MOST_IN_FULL).map(|row| demangle(row.symbol.as_bytes(), true));
+        map.serialize_entry("demangled", &Vec::from_iter(demangled))?;
+        let bins = rows().enumerate().map(|(place, row)| {
+            row.durations.histogram(if place < MOST_IN_FULL { BINS } else { COARSE_BINS })
+        });
+        map.serialize_entry("bins", &Vec::from_iter(bins))?;
+        map.end()
+    }
+}
