@@ -97,7 +97,10 @@ def test_kernels_are_sorted_searched_and_opened_from_the_keyboard(cuda, view):
     link.press("Enter")
     assert facts(page.locator("aside"))["Calls"] == "4"
     histogram = page.locator("aside .histogram")
-    for x, calls in [(2, "3 calls from 10.0 µs"), (histogram.bounding_box()["width"] - 2, "1 call")]:
+    for x, calls in [
+        (2, "3 calls from 10.0 µs"),
+        (histogram.bounding_box()["width"] - 2, "1 call"),
+    ]:
         histogram.hover(position={"x": x, "y": 30})
         expect(page.locator(".tip")).to_contain_text(calls)
     page.get_by_text("Find a long call").press("Enter")

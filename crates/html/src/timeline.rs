@@ -48,7 +48,7 @@ struct PackedLayer {
 #[serde(untagged)]
 enum Shown {
     Kernel { kernel: usize, grid: [u64; 3], block: Option<[u32; 3]> },
-    Transfer { name: String },
+    Plain { name: String },
     Call { name: String, class: CallClass },
     Range { name: String, class: RangeClass },
 }
@@ -94,10 +94,10 @@ impl Timeline {
             Label::Kernel(symbol, shape) => match places.get(&symbol) {
                 Some(&kernel) => Shown::Kernel { kernel, grid: shape.grid, block: shape.block },
                 // The run's files changed between the two readings.
-                None => Shown::Transfer { name: short(symbol) },
+                None => Shown::Plain { name: short(symbol) },
             },
             Label::Transfer { kind, pageable } => {
-                Shown::Transfer { name: transfer_label(kind, pageable) }
+                Shown::Plain { name: transfer_label(kind, pageable) }
             }
             Label::Call(name, class) => Shown::Call { name: short(name), class },
             Label::Range(name, class) => Shown::Range { name: short(name), class },

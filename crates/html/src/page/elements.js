@@ -3,8 +3,18 @@
 const SVG_TAGS = new Set(['svg', 'g', 'path', 'rect', 'circle', 'line', 'text']);
 const LONGEST_TEXT = 20_000;
 const PALETTE = [
-  '#6ea8f7', '#f7a455', '#5fc9a0', '#ee8497', '#b197f0', '#e3c84e',
-  '#5cc6de', '#e892d4', '#a3cc62', '#d0a382', '#8f9ff2', '#f58f72',
+  '#6ea8f7',
+  '#f7a455',
+  '#5fc9a0',
+  '#ee8497',
+  '#b197f0',
+  '#e3c84e',
+  '#5cc6de',
+  '#e892d4',
+  '#a3cc62',
+  '#d0a382',
+  '#8f9ff2',
+  '#f58f72',
 ];
 const colourAt = (index) => PALETTE[index % PALETTE.length];
 
@@ -16,8 +26,10 @@ function colourOf(name) {
 
 /** Escapes what is invisible or would reorder the text around it, and cuts what would stall the layout. */
 const printable = (text) =>
-  (text.length > LONGEST_TEXT ? `${text.slice(0, LONGEST_TEXT)}…` : text)
-    .replace(/[^\P{Cc}\t\n]|[\u200e\u200f\u2028-\u202e\u2066-\u2069]/gu, (it) => `\\u{${it.codePointAt(0).toString(16)}}`);
+  (text.length > LONGEST_TEXT ? `${text.slice(0, LONGEST_TEXT)}…` : text).replace(
+    /[^\P{Cc}\t\n]|[\u200e\u200f\u2028-\u202e\u2066-\u2069]/gu,
+    (it) => `\\u{${it.codePointAt(0).toString(16)}}`,
+  );
 
 /** `h('td.name', {title, onclick}, children...)`. The attributes are optional; absent children are left out. */
 function h(selector, ...children) {
@@ -50,13 +62,18 @@ const width = (share) => `${100 * clamp(share || 0, 0, 1)}%`;
 
 /** Pairs of a title and a value; those with no value are left out. */
 const facts = (pairs) =>
-  h('dl.facts', pairs.filter(([, value]) => value).map(([title, value]) => h('div', h('dt', title), h('dd', value))));
+  h(
+    'dl.facts',
+    pairs.filter(([, value]) => value).map(([title, value]) => h('div', h('dt', title), h('dd', value))),
+  );
 
 /** A bar for a share, with a whisker from `low` to `high`. */
 const meter = (share, { colour, low, high } = {}) =>
-  h('span.meter',
+  h(
+    'span.meter',
     h('i', { style: `width:${width(share)};background:${colour ?? 'var(--accent)'}` }),
-    high > low && h('b', { style: `left:${width(low)};width:${width(Math.min(high, 1) - low)}` }));
+    high > low && h('b', { style: `left:${width(low)};width:${width(Math.min(high, 1) - low)}` }),
+  );
 
 const gauge = (text, share, options) => text && h('span.gauge', h('span', text), meter(share, options));
 
@@ -64,14 +81,28 @@ const gauge = (text, share, options) => text && h('span.gauge', h('span', text),
 function stack(parts) {
   const shown = parts.filter((part) => part.size > 0);
   const whole = sum(shown, (part) => part.size);
-  return h('div.stack',
-    h('div.parts', shown.map((part) => h('i', { style: `width:${width(part.size / whole)};background:${part.colour}` }))),
-    h('ul.legend', shown.map((part) => h('li', { title: part.hint }, swatch(part.colour), part.title, ' ', h('b', part.text)))));
+  return h(
+    'div.stack',
+    h(
+      'div.parts',
+      shown.map((part) => h('i', { style: `width:${width(part.size / whole)};background:${part.colour}` })),
+    ),
+    h(
+      'ul.legend',
+      shown.map((part) =>
+        h('li', { title: part.hint }, swatch(part.colour), part.title, ' ', h('b', part.text)),
+      ),
+    ),
+  );
 }
 
 function choice(title, options, chosen, onChange) {
   const option = (text, index) => h('option', { selected: index === chosen ? '' : null }, text);
-  return h('label.choice', title, h('select', { onchange: (event) => onChange(event.target.selectedIndex) }, options.map(option)));
+  return h(
+    'label.choice',
+    title,
+    h('select', { onchange: (event) => onChange(event.target.selectedIndex) }, options.map(option)),
+  );
 }
 
 const tip = {

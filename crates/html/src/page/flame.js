@@ -37,12 +37,22 @@ const describeRange = (node) => [
 
 function flameView(roots) {
   const total = (key) => sum(roots, (node) => node[key]);
-  const whole = { name: 'All', children: roots, host_ns: total('host_ns'), device_ns: total('device_ns'), transfer_ns: total('transfer_ns') };
+  const whole = {
+    name: 'All',
+    children: roots,
+    host_ns: total('host_ns'),
+    device_ns: total('device_ns'),
+    transfer_ns: total('transfer_ns'),
+  };
   const inRanges = roots.filter((node) => node.class !== 'thread' || node.children.length);
   const onDevice = FLAME_MEASURES[0][1];
   let [measure, zoomed] = [sum(inRanges, onDevice) > TELLING_SHARE * onDevice(whole) ? 0 : 1, whole];
-  const view = h('div.flame', { role: 'group', 'aria-label': 'Flame view. Arrows move, and Enter zooms.', onkeydown: move });
-  const parentOf = (node) => (node === whole ? null : node.parent ?? whole);
+  const view = h('div.flame', {
+    role: 'group',
+    'aria-label': 'Flame view. Arrows move, and Enter zooms.',
+    onkeydown: move,
+  });
+  const parentOf = (node) => (node === whole ? null : (node.parent ?? whole));
   let boxes = [];
 
   function draw() {
@@ -65,15 +75,22 @@ function flameView(roots) {
     for (const box of boxes) {
       const { node, depth, left, share } = box;
       const colour = node === whole || node.class === 'thread' ? NEUTRAL : colourOf(node.name);
-      box.button = h(box.isAbove ? 'button.above' : 'button', {
-        style: `left:${width(left)};width:${width(share)};top:${depth * FLAME_ROW}px;background:${colour}`,
-        tabindex: node === zoomed ? 0 : -1,
-        onclick: () => zoom(node),
-        ...tip.of(() => describeRange(node)),
-      }, h('span', node.name, ' ', h('small', duration(size(node)))));
+      box.button = h(
+        box.isAbove ? 'button.above' : 'button',
+        {
+          style: `left:${width(left)};width:${width(share)};top:${depth * FLAME_ROW}px;background:${colour}`,
+          tabindex: node === zoomed ? 0 : -1,
+          onclick: () => zoom(node),
+          ...tip.of(() => describeRange(node)),
+        },
+        h('span', node.name, ' ', h('small', duration(size(node)))),
+      );
     }
     view.style.height = `${(greatest(boxes, (box) => box.depth) + 1) * FLAME_ROW}px`;
-    fill(view, boxes.map((box) => box.button));
+    fill(
+      view,
+      boxes.map((box) => box.button),
+    );
   }
 
   function zoom(node) {
@@ -98,32 +115,66 @@ function flameView(roots) {
   }
 
   draw();
-  const tools = h('div.tools',
-    choice('Width', FLAME_MEASURES.map(([title]) => title), measure, (chosen) => ((measure = chosen), draw())),
-    h('small', 'Summed over threads and ranks. A click zooms.'));
+  const tools = h(
+    'div.tools',
+    choice(
+      'Width',
+      FLAME_MEASURES.map(([title]) => title),
+      measure,
+      (chosen) => {
+        measure = chosen;
+        draw();
+      },
+    ),
+    h('small', 'Summed over threads and ranks. A click zooms.'),
+  );
   return { element: [tools, view], zoom };
 }
 
 /** The end of a path says most. */
 const pathLink = (node) =>
-  h('button.link.path', { title: node.path }, node.parent && h('small', `${node.parent.path} ›\u00a0`), h('span', node.name));
+  h(
+    'button.link.path',
+    { title: node.path },
+    node.parent && h('small', `${node.parent.path} ›\u00a0`),
+    h('span', node.name),
+  );
 
 function rangeSection({ report, ranges }) {
   if (!ranges.length && !report.unlisted_ranges) return null;
   const flame = flameView(report.tree);
-  const time = (title, key, hint) => ranges.some((node) => node[key]) && figure(title, (node) => positive(node[key]), duration, hint);
+  const time = (title, key, hint) =>
+    ranges.some((node) => node[key]) && figure(title, (node) => positive(node[key]), duration, hint);
   const unlisted = report.unlisted_ranges + sum(ranges, (node) => node.unlisted_children);
   return [
     card(null, null, flame.element),
-    card(null, null, table('Ranges', [
-      words('Range', (node) => node.path, (_, node) => pathLink(node)),
-      figure('Calls', (node) => (node.class === 'thread' ? null : node.calls), count),
-      time('Host', 'host_ns'),
-      time('Host, self', 'self_host_ns', 'Outside its children'),
-      time('Kernels', 'device_ns', 'Of the kernels launched within it'),
-      time('Kernels, self', 'self_device_ns', 'Outside its children'),
-      time('Transfers', 'transfer_ns'),
-    ], ranges, { searched: (node) => node.path, onOpen: flame.zoom })),
-    unlisted > 0 && note(`${counted(unlisted, 'short range')} are left out, with those in them; `, h('code', 'kernscope report --view tree'), ' has all.'),
+    card(
+      null,
+      null,
+      table(
+        'Ranges',
+        [
+          words(
+            'Range',
+            (node) => node.path,
+            (_, node) => pathLink(node),
+          ),
+          figure('Calls', (node) => (node.class === 'thread' ? null : node.calls), count),
+          time('Host', 'host_ns'),
+          time('Host, self', 'self_host_ns', 'Outside its children'),
+          time('Kernels', 'device_ns', 'Of the kernels launched within it'),
+          time('Kernels, self', 'self_device_ns', 'Outside its children'),
+          time('Transfers', 'transfer_ns'),
+        ],
+        ranges,
+        { searched: (node) => node.path, onOpen: flame.zoom },
+      ),
+    ),
+    unlisted > 0 &&
+      note(
+        `${counted(unlisted, 'short range')} are left out, with those in them; `,
+        h('code', 'kernscope report --view tree'),
+        ' has all.',
+      ),
   ];
 }

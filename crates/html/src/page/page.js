@@ -3,8 +3,11 @@
 /** The bytes of a block that `pack` in document.rs made. */
 async function unpack(name) {
   const holder = document.getElementById(`packed-${name}`);
-  const packed = Uint8Array.fromBase64?.(holder.text) ?? Uint8Array.from(atob(holder.text), (it) => it.charCodeAt(0));
-  return new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream('deflate'))).arrayBuffer();
+  const packed =
+    Uint8Array.fromBase64?.(holder.text) ?? Uint8Array.from(atob(holder.text), (it) => it.charCodeAt(0));
+  return new Response(
+    new Blob([packed]).stream().pipeThrough(new DecompressionStream('deflate')),
+  ).arrayBuffer();
 }
 
 const theme = {
@@ -27,13 +30,19 @@ function layOut(subject, sections) {
   const section = ([title, content]) =>
     h('section', { id: idOf(title), 'aria-label': title }, h('h2', title), content);
   document.body.append(
-    h('header',
+    h(
+      'header',
       h('b.brand', 'kernscope'),
       h('h1', { title: subject }, subject),
-      h('nav', sections.map(([title]) => h('a', { href: `#${idOf(title)}` }, title))),
-      h('button', { onclick: theme.toggle, 'aria-label': 'Switch between light and dark' }, '◐')),
+      h(
+        'nav',
+        sections.map(([title]) => h('a', { href: `#${idOf(title)}` }, title)),
+      ),
+      h('button', { onclick: theme.toggle, 'aria-label': 'Switch between light and dark' }, '◐'),
+    ),
     h('main', sections.map(section)),
-    tip.element);
+    tip.element,
+  );
 }
 
 function focusSearch(event) {
@@ -50,7 +59,9 @@ async function start() {
   try {
     await build(JSON.parse(new TextDecoder().decode(await unpack('data'))));
   } catch (error) {
-    document.body.append(finding('warning', 'Unreadable', `This page is damaged, or the browser is too old for it: ${error}`));
+    document.body.append(
+      finding('warning', 'Unreadable', `This page is damaged, or the browser is too old for it: ${error}`),
+    );
     throw error;
   } finally {
     document.body.ariaBusy = false;

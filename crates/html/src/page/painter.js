@@ -15,9 +15,10 @@ function inkOf(colour) {
 /** Colours one line of pixels, each the stronger the busier it is. Gives the slices that are wide. */
 function sweep(row, from, step, pixels, edgedWidth) {
   const { start, end, busy } = row;
-  const ink = (at, share) => row.inks[row.label[at]] | (255 * (LEAST_OPACITY + (1 - LEAST_OPACITY) * clamp(share, 0, 1))) << 24;
+  const ink = (at, share) =>
+    row.inks[row.label[at]] | ((255 * (LEAST_OPACITY + (1 - LEAST_OPACITY) * clamp(share, 0, 1))) << 24);
   const wide = [];
-  for (let x = 0, first = seek(end, from); first < start.length; ) {
+  for (let x = 0, first = seek(end, from); first < start.length;) {
     x = Math.max(x, Math.floor((start[first] - from) / step));
     if (x >= pixels.length) break;
     const left = from + x * step;
@@ -54,7 +55,8 @@ function resample({ start, end, parts }, from, step, length) {
   return sums.map((all) => all.map((total, x) => total / covered[x]));
 }
 
-const fitted = (text, room) => (text.length * LETTER_WIDTH <= room ? text : `${text.slice(0, Math.max(0, room / LETTER_WIDTH - 1))}…`);
+const fitted = (text, room) =>
+  text.length * LETTER_WIDTH <= room ? text : `${text.slice(0, Math.max(0, room / LETTER_WIDTH - 1))}…`;
 
 /** A canvas that is drawn on in CSS pixels, in the theme's colours. */
 class Surface {
@@ -68,7 +70,9 @@ class Surface {
     [this.wide, this.high, this.ratio] = [canvas.clientWidth, canvas.clientHeight, devicePixelRatio];
     const size = [Math.round(this.wide * this.ratio), Math.round(this.high * this.ratio)];
     if (canvas.width !== size[0] || canvas.height !== size[1]) [canvas.width, canvas.height] = size;
-    this.colours = Object.fromEntries(['surface', 'sunken', 'text', 'muted', 'line', 'accent'].map((name) => [name, theme.colour(name)]));
+    this.colours = Object.fromEntries(
+      ['surface', 'sunken', 'text', 'muted', 'line', 'accent'].map((name) => [name, theme.colour(name)]),
+    );
     this.family = theme.colour('sans');
     pen.setTransform(this.ratio, 0, 0, this.ratio, 0, 0);
     pen.textBaseline = 'middle';
@@ -126,13 +130,21 @@ class LanePainter extends Surface {
     this.step = (to - from) / columns;
     this.from = Math.floor(from / this.step) * this.step;
     ticks.forEach((tick) => this.box('line', Math.round(this.x(tick)), 0, 1, this.high, 0.6));
-    const layers = lanes.filter((lane) => lane.row).flatMap((lane) => {
-      const whole = { row: lane.row, y: lane.y - scrolled + 1, high: lane.high - 2, opacity: marked ? FADED_OPACITY : 1 };
-      return marked ? [whole, { ...whole, row: marked(lane), opacity: 1 }] : [whole];
-    });
+    const layers = lanes
+      .filter((lane) => lane.row)
+      .flatMap((lane) => {
+        const whole = {
+          row: lane.row,
+          y: lane.y - scrolled + 1,
+          high: lane.high - 2,
+          opacity: marked ? FADED_OPACITY : 1,
+        };
+        return marked ? [whole, { ...whole, row: marked(lane), opacity: 1 }] : [whole];
+      });
     this.paintRows(layers, columns);
     for (const lane of lanes) this.paintLane(lane, lane.y - scrolled);
-    if (selected) this.outline(selected.lane.row.slice(selected.at), selected.lane.y - scrolled, selected.lane.high);
+    if (selected)
+      this.outline(selected.lane.row.slice(selected.at), selected.lane.y - scrolled, selected.lane.high);
     if (band) this.box('accent', this.x(band[0]), 0, this.x(band[1]) - this.x(band[0]), this.high, 0.2);
   }
 
@@ -145,7 +157,9 @@ class LanePainter extends Surface {
     const { pen, strip } = this;
     const image = new ImageData(columns, layers.length);
     const line = (at) => new Uint32Array(image.data.buffer, 4 * columns * at, columns);
-    const wide = layers.map(({ row }, at) => sweep(row, this.from, this.step, line(at), EDGED_WIDTH * this.ratio));
+    const wide = layers.map(({ row }, at) =>
+      sweep(row, this.from, this.step, line(at), EDGED_WIDTH * this.ratio),
+    );
     if (strip.canvas.width !== columns || strip.canvas.height < layers.length) {
       Object.assign(strip.canvas, { width: columns, height: layers.length });
     }
@@ -176,9 +190,12 @@ class LanePainter extends Surface {
     }
     if (curve) {
       const means = resample(curve, this.from, this.step * this.ratio, Math.max(1, this.wide - GUTTER));
-      const tops = means.map((own, part) => own.map((value, x) => (value + (curve.isStacked && part ? means[0][x] : 0)) / curve.top));
+      const tops = means.map((own, part) =>
+        own.map((value, x) => (value + (curve.isStacked && part ? means[0][x] : 0)) / curve.top),
+      );
       const order = curve.isStacked ? [...tops.keys()].reverse() : tops.keys();
-      for (const part of order) this.area(curve.parts[part].colour, tops[part], GUTTER, y + 3, this.wide - GUTTER, high - 3);
+      for (const part of order)
+        this.area(curve.parts[part].colour, tops[part], GUTTER, y + 3, this.wide - GUTTER, high - 3);
     }
     if (!title) return;
     this.box('line', 0, y, this.wide, 1 / this.ratio);
@@ -207,9 +224,16 @@ class OverviewPainter extends Surface {
     this.area('accent', activity.shares, GUTTER, 4, x(activity.until) - GUTTER, high - 4);
     this.box('surface', GUTTER, 0, x(from) - GUTTER, high, 0.62);
     this.box('surface', x(to), 0, this.wide, high, 0.62);
-    excerpts.forEach(([start, end]) => this.box('#35b083', x(start), high + 1, Math.max(4, x(end) - x(start)), 4));
+    excerpts.forEach(([start, end]) =>
+      this.box('#35b083', x(start), high + 1, Math.max(4, x(end) - x(start)), 4),
+    );
     Object.assign(this.pen, { strokeStyle: this.colours.text, lineWidth: 1 });
-    this.pen.strokeRect(Math.round(x(from)) + 0.5, 0.5, Math.max(1, Math.round(x(to) - x(from)) - 1), high - 1);
+    this.pen.strokeRect(
+      Math.round(x(from)) + 0.5,
+      0.5,
+      Math.max(1, Math.round(x(to) - x(from)) - 1),
+      high - 1,
+    );
     this.write('text', 'Busy, whole run', 10, high / 2, GUTTER);
     this.write('muted', `${duration(to - from)} in view`, 10, this.high - 9, GUTTER);
     for (const tick of ticks) {

@@ -37,20 +37,50 @@ function peakPlot(run, kernels) {
     const point = (kernel) => {
       const [memory, compute] = [memoryOf(kernel), computeOf(kernel)];
       const [cx, cy] = [x(Math.min(memory.value, 100)), y(Math.min(compute.value, 100))];
-      return h('g.point', { color: kernel.colour, onclick: () => run.open(kernel), ...tip.of(() => describe(kernel)) },
-        h('path', { d: `M${x(memory.low)} ${cy}H${x(Math.min(memory.high, 100))}M${cx} ${y(compute.low)}V${y(Math.min(compute.high, 100))}` }),
-        h('circle', { cx, cy, r: longest ? 3 + 15 * Math.sqrt(kernel.total_ns / longest) : 7 }));
+      return h(
+        'g.point',
+        { color: kernel.colour, onclick: () => run.open(kernel), ...tip.of(() => describe(kernel)) },
+        h('path', {
+          d: `M${x(memory.low)} ${cy}H${x(Math.min(memory.high, 100))}M${cx} ${y(compute.low)}V${y(Math.min(compute.high, 100))}`,
+        }),
+        h('circle', { cx, cy, r: longest ? 3 + 15 * Math.sqrt(kernel.total_ns / longest) : 7 }),
+      );
     };
     const bound = BOUND_PERCENT;
     return [
-      zone([[bound, 0], [100, 0], [100, 100], [bound, bound]], [98, 54], 'end', 'memory-bound'),
-      zone([[0, bound], [bound, bound], [100, 100], [0, 100]], [2, 94], 'start', 'compute-bound'),
+      zone(
+        [
+          [bound, 0],
+          [100, 0],
+          [100, 100],
+          [bound, bound],
+        ],
+        [98, 54],
+        'end',
+        'memory-bound',
+      ),
+      zone(
+        [
+          [0, bound],
+          [bound, bound],
+          [100, 100],
+          [0, 100],
+        ],
+        [2, 94],
+        'start',
+        'compute-bound',
+      ),
       zone(null, [2, 54], 'start', 'underused'),
       kernels.map(point),
     ];
   };
-  return plot('Kernels by bandwidth and compute', [520, 420],
-    axis(`Memory bandwidth, of ${peak}`), axis('Compute: issue slots or tensor cores, of the peak'), marks);
+  return plot(
+    'Kernels by bandwidth and compute',
+    [520, 420],
+    axis(`Memory bandwidth, of ${peak}`),
+    axis('Compute: issue slots or tensor cores, of the peak'),
+    marks,
+  );
 }
 
 function peakSection(run) {
@@ -59,14 +89,36 @@ function peakSection(run) {
   if (!placed.length) return null;
   const left = run.kernels.length - placed.length;
   const leftShare = percent(Math.max(0, 1 - sum(placed, (kernel) => kernel.share)));
-  return h('div.pair.uneven',
-    card('Against the peaks', 'area is total time', peakPlot(run, placed),
-      note(intervalNote(run), left > 0 && ` Not shown: ${counted(left, 'kernel')}, with ${leftShare} of the time.`)),
-    card('Time to win', 'if the busiest unit ran at 90% of its peak', table('Verdicts', [
-      kernelColumn,
-      figure('Gain', (it) => it.verdict?.gain_ns, duration),
-      estimateColumn('Memory', memoryOf),
-      estimateColumn('Compute', computeOf, 'The busier of the issue slots and the tensor cores'),
-      words('Verdict', (it) => it.verdict_title, (_, it) => verdictBadge(it)),
-    ], measured, { pageRows: 12, onOpen: run.open })));
+  return h(
+    'div.pair.uneven',
+    card(
+      'Against the peaks',
+      'area is total time',
+      peakPlot(run, placed),
+      note(
+        intervalNote(run),
+        left > 0 && ` Not shown: ${counted(left, 'kernel')}, with ${leftShare} of the time.`,
+      ),
+    ),
+    card(
+      'Time to win',
+      'if the busiest unit ran at 90% of its peak',
+      table(
+        'Verdicts',
+        [
+          kernelColumn,
+          figure('Gain', (it) => it.verdict?.gain_ns, duration),
+          estimateColumn('Memory', memoryOf),
+          estimateColumn('Compute', computeOf, 'The busier of the issue slots and the tensor cores'),
+          words(
+            'Verdict',
+            (it) => it.verdict_title,
+            (_, it) => verdictBadge(it),
+          ),
+        ],
+        measured,
+        { pageRows: 12, onOpen: run.open },
+      ),
+    ),
+  );
 }

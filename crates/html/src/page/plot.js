@@ -13,15 +13,21 @@ function multiples(step, from, to) {
 
 function linearScale(from, to) {
   if (to <= from) [from, to] = [from - 1, to + 1];
-  return { place: (value) => (value - from) / (to - from), ticks: multiples(roundStep((to - from) / 6), from, to) };
+  return {
+    place: (value) => (value - from) / (to - from),
+    ticks: multiples(roundStep((to - from) / 6), from, to),
+  };
 }
 
 function logScale(from, to) {
   const inner = linearScale(Math.log10(from), Math.log10(to));
   const decades = Math.log10(to / from);
   const powers = multiples(Math.max(1, Math.ceil(decades / 7)), Math.floor(Math.log10(from)), Math.log10(to));
-  const round = powers.flatMap((power) => (decades > 2.5 ? [1] : [1, 2, 5]).map((factor) => factor * 10 ** power));
-  const ticks = decades < 1 ? linearScale(from, to).ticks : round.filter((tick) => tick >= from && tick <= to);
+  const round = powers.flatMap((power) =>
+    (decades > 2.5 ? [1] : [1, 2, 5]).map((factor) => factor * 10 ** power),
+  );
+  const ticks =
+    decades < 1 ? linearScale(from, to).ticks : round.filter((tick) => tick >= from && tick <= to);
   return { place: (value) => inner.place(Math.log10(value)), ticks };
 }
 
@@ -31,7 +37,9 @@ function plot(label, [wide, high], across, up, marks) {
   const x = (value) => left + (right - left) * across.place(value);
   const y = (value) => bottom + (top - bottom) * up.place(value);
   const text = (attributes, content) => h('text', { 'text-anchor': 'middle', ...attributes }, content);
-  return h('svg.plot', { viewBox: `0 0 ${wide} ${high}`, role: 'group', 'aria-label': label },
+  return h(
+    'svg.plot',
+    { viewBox: `0 0 ${wide} ${high}`, role: 'group', 'aria-label': label },
     across.ticks.map((tick) => [
       h('line.grid', { x1: x(tick), x2: x(tick), y1: top, y2: bottom }),
       text({ x: x(tick), y: bottom + 16 }, across.format(tick)),
@@ -42,5 +50,6 @@ function plot(label, [wide, high], across, up, marks) {
     ]),
     text({ x: (left + right) / 2, y: high - 5 }, across.title),
     text({ transform: `translate(11 ${(top + bottom) / 2}) rotate(-90)` }, up.title),
-    marks(x, y));
+    marks(x, y),
+  );
 }

@@ -3,7 +3,13 @@
 /** `value` is what a column sorts by. `show` gets that and the row, and gives null for a missing figure. */
 const figure = (title, value, show, hint) => ({ title, value, show, hint });
 const words = (title, value, show = (text) => text) => ({ title, value, show, isWords: true });
-const picture = (title, show, hint) => ({ title, value: () => 0, show: (_, row) => show(row), hint, isFixed: true });
+const picture = (title, show, hint) => ({
+  title,
+  value: () => 0,
+  show: (_, row) => show(row),
+  hint,
+  isFixed: true,
+});
 /** It is left out of a narrow table. */
 const minor = (column) => ({ ...column, isMinor: true });
 const longName = (text) => h('span.name', { title: text }, text);
@@ -21,18 +27,27 @@ function table(title, columns, rows, { pageRows = 10, searched, onOpen } = {}) {
   const [body, position, texts] = [h('tbody'), h('span', { role: 'status' }), new Map()];
   const turn = (text, pages) => h('button', { onclick: () => draw(first + pages * pageRows) }, text);
   const [previous, next] = [turn('Previous', -1), turn('Next', 1)];
-  const kind = (column) => (column.isWords || column.isFixed ? 'words' : 'figure') + (column.isMinor ? '.minor' : '');
+  const kind = (column) =>
+    (column.isWords || column.isFixed ? 'words' : 'figure') + (column.isMinor ? '.minor' : '');
 
   function draw(from) {
     const isOutside = (at) => at < 0 || at >= Math.max(shown.length, 1);
     if (isOutside(from)) return;
     first = from;
-    const cell = (row, column) => h(`td.${kind(column)}`, column.show(column.value(row), row) ?? h('span.absent', '–'));
+    const cell = (row, column) =>
+      h(`td.${kind(column)}`, column.show(column.value(row), row) ?? h('span.absent', '–'));
     const line = (row) =>
-      h(onOpen ? 'tr.opens' : 'tr', onOpen && { onclick: () => onOpen(row) }, columns.map((column) => cell(row, column)));
+      h(
+        onOpen ? 'tr.opens' : 'tr',
+        onOpen && { onclick: () => onOpen(row) },
+        columns.map((column) => cell(row, column)),
+      );
     fill(body, shown.slice(first, first + pageRows).map(line));
     const last = Math.min(first + pageRows, shown.length);
-    fill(position, last ? `${count(first + 1)} to ${count(last)} of ${count(shown.length)}` : 'Nothing matches');
+    fill(
+      position,
+      last ? `${count(first + 1)} to ${count(last)} of ${count(shown.length)}` : 'Nothing matches',
+    );
     previous.ariaDisabled = isOutside(first - pageRows);
     next.ariaDisabled = isOutside(first + pageRows);
   }
@@ -65,13 +80,19 @@ function table(title, columns, rows, { pageRows = 10, searched, onOpen } = {}) {
   }
 
   const heads = columns.map((column, at) =>
-    h(`th.${kind(column)}`, { scope: 'col', title: column.hint },
-      column.isFixed ? column.title : h('button', { onclick: () => sort(column, heads[at]) }, column.title)));
+    h(
+      `th.${kind(column)}`,
+      { scope: 'col', title: column.hint },
+      column.isFixed ? column.title : h('button', { onclick: () => sort(column, heads[at]) }, column.title),
+    ),
+  );
   body.addEventListener('keydown', step);
   draw(0);
   const label = `Search ${title.toLowerCase()}`;
-  return h('div.table',
+  return h(
+    'div.table',
     searched && h('input', { type: 'search', placeholder: label, 'aria-label': label, oninput: search }),
     h('div.scrolls', h('table', { 'aria-label': title }, h('thead', h('tr', heads)), body)),
-    rows.length > pageRows && h('div.pager', position, previous, next));
+    rows.length > pageRows && h('div.pager', position, previous, next),
+  );
 }

@@ -5,7 +5,8 @@ const TICK_SPACING = 120;
 const NARROWEST_VIEW_NS = 50;
 /** The pointer may miss a slice, and a click may move, by so many pixels. */
 const SLACK = 3;
-const TIMELINE_KEYS = 'Drag or A, D to pan. Ctrl+wheel, Shift+drag or W, S to zoom. Arrows select, F fits, Enter opens, 0 shows all.';
+const TIMELINE_KEYS =
+  'Drag or A, D to pan. Ctrl+wheel, Shift+drag or W, S to zoom. Arrows select, F fits, Enter opens, 0 shows all.';
 
 function describeSlice({ start, end, busy, events, bytes: size, label }) {
   const figures = [
@@ -17,14 +18,20 @@ function describeSlice({ start, end, busy, events, bytes: size, label }) {
     ['Grid', events === 1 && label.grid && extent(label.grid)],
     ['Block', events === 1 && label.block && extent(label.block)],
   ];
-  return [h('b', swatch(label.colour), events > 1 ? `${count(events)} events, merged` : label.name), facts(figures)];
+  return [
+    h('b', swatch(label.colour), events > 1 ? `${count(events)} events, merged` : label.name),
+    facts(figures),
+  ];
 }
 
 function describePoint({ title, curve }, time) {
   const at = seek(curve.end, time);
   if (!(curve.start[at] <= time)) return null;
   const basis = `${counted(curve.samples[at], 'sample')} over ${duration(curve.end[at] - curve.start[at])}`;
-  return [h('b', title), facts([...curve.parts.map((part) => [part.name, curve.format(part.values[at])]), ['From', basis]])];
+  return [
+    h('b', title),
+    facts([...curve.parts.map((part) => [part.name, curve.format(part.values[at])]), ['From', basis]]),
+  ];
 }
 
 class Timeline {
@@ -37,7 +44,10 @@ class Timeline {
     this.activity = { shares, until: start + shares.length * run.packed.bin_ns };
     const merged = layers.filter((layer) => layer.isMerged);
     const [period, excerpt] = [streams.period_ns, least(merged, (layer) => layer.excerpt_ns)];
-    this.excerpts = merged.length && excerpt ? multiples(period, 0, end - start).map((at) => [start + at, start + at + excerpt]) : [];
+    this.excerpts =
+      excerpt > 0 && excerpt < period
+        ? multiples(period, 0, end - start).map((at) => [start + at, start + at + excerpt])
+        : [];
     this.element = this.build();
     this.arrange();
     new ResizeObserver(() => this.paint()).observe(this.scroller);
@@ -48,37 +58,64 @@ class Timeline {
     const button = (text, label, onclick) => h('button', { onclick, 'aria-label': label }, text);
     const find = ({ target }) => {
       const wanted = target.value.trim().toLowerCase();
-      this.mark(wanted && ((label) => label.name.toLowerCase().includes(wanted)));
+      this.sought = wanted && ((label) => label.name.toLowerCase().includes(wanted));
+      this.mark();
     };
-    this.overview = new OverviewPainter(h('canvas.overview', {
-      'aria-hidden': true,
-      onpointerdown: (event) => this.dragOverview(event),
-    }));
-    this.painter = new LanePainter(h('canvas.lanes', {
-      onpointerdown: (event) => this.drag(event),
-      onpointermove: (event) => this.hover(event),
-      onpointerleave: () => tip.hide(),
-      ondblclick: (event) => this.zoom(0.25, this.timeAt(event)),
-    }));
+    this.overview = new OverviewPainter(
+      h('canvas.overview', {
+        'aria-hidden': true,
+        onpointerdown: (event) => this.dragOverview(event),
+      }),
+    );
+    this.painter = new LanePainter(
+      h('canvas.lanes', {
+        onpointerdown: (event) => this.drag(event),
+        onpointermove: (event) => this.hover(event),
+        onpointerleave: () => tip.hide(),
+        ondblclick: (event) => this.zoom(0.25, this.timeAt(event)),
+      }),
+    );
     this.content = h('div', this.painter.canvas);
-    this.scroller = h('div.scroller', {
-      tabindex: 0,
-      role: 'application',
-      'aria-label': `Timeline. ${TIMELINE_KEYS}`,
-      onscroll: () => this.redraw(),
-      onkeydown: (event) => this.press(event),
-    }, this.content);
+    this.scroller = h(
+      'div.scroller',
+      {
+        tabindex: 0,
+        role: 'application',
+        'aria-label': `Timeline. ${TIMELINE_KEYS}`,
+        onscroll: () => this.redraw(),
+        onkeydown: (event) => this.press(event),
+      },
+      this.content,
+    );
     [this.status, this.selection] = [h('p.status'), h('div.selection', { 'aria-live': 'polite' })];
-    const onkeydown = (event) => event.key === 'Enter' && this.showLongest();
-    return h('div.card.timeline', { onwheel: (event) => this.wheel(event) },
-      h('div.tools',
-        h('input', { type: 'search', placeholder: 'Highlight by name', 'aria-label': 'Highlight by name', oninput: find, onkeydown }),
+    const onkeydown = (event) => {
+      if (event.key !== 'Enter') return;
+      find(event);
+      this.showLongest();
+    };
+    return h(
+      'div.card.timeline',
+      { onwheel: (event) => this.wheel(event) },
+      h(
+        'div.tools',
+        h('input', {
+          type: 'search',
+          placeholder: 'Highlight by name',
+          'aria-label': 'Highlight by name',
+          oninput: find,
+          onkeydown,
+        }),
         h('small', TIMELINE_KEYS),
         this.excerpts.length > 0 && button('Next excerpt', null, () => this.nextExcerpt()),
         button('−', 'Zoom out', () => this.zoom(2)),
         button('+', 'Zoom in', () => this.zoom(0.5)),
-        button('All', 'Show the whole run', () => this.show(...this.whole))),
-      this.overview.canvas, this.scroller, this.selection, this.status);
+        button('All', 'Show the whole run', () => this.show(...this.whole)),
+      ),
+      this.overview.canvas,
+      this.scroller,
+      this.selection,
+      this.status,
+    );
   }
 
   arrange() {
@@ -100,11 +137,18 @@ class Timeline {
   paint() {
     cancelAnimationFrame(this.frame);
     this.frame = 0;
-    const { from, to, scroller: { scrollTop, clientHeight, clientWidth } } = this;
+    const {
+      from,
+      to,
+      scroller: { scrollTop, clientHeight, clientWidth },
+    } = this;
     if (clientWidth <= GUTTER) return;
     const tickStep = roundStep(Math.max(1, TICK_SPACING * this.nsPerPixel()));
     const ticks = multiples(tickStep, from, to);
-    const lanes = this.lanes.slice(seek(this.bottoms, scrollTop + 1), seek(this.bottoms, scrollTop + clientHeight) + 1);
+    const lanes = this.lanes.slice(
+      seek(this.bottoms, scrollTop + 1),
+      seek(this.bottoms, scrollTop + clientHeight) + 1,
+    );
     this.overview.canvas.style.width = `${clientWidth}px`;
     this.overview.paint({ ...this, ticks, tickStep });
     this.painter.paint({ ...this, ticks, lanes, scrolled: scrollTop });
@@ -121,17 +165,25 @@ class Timeline {
       merged += inRow - Math.max(0, after - first);
       isCrowded ||= (after - first) * this.nsPerPixel() > (this.to - this.from) / EDGED_WIDTH;
     }
-    const hasMeans = lanes.some(({ curve }) => curve && (curve.samples[seek(curve.end, this.from)] > 1 || curve.end[0] - curve.start[0] < this.nsPerPixel()));
+    const hasMeans = lanes.some(
+      ({ curve }) =>
+        curve &&
+        (curve.samples[seek(curve.end, this.from)] > 1 || curve.end[0] - curve.start[0] < this.nsPerPixel()),
+    );
     const flags = `--from ${Math.floor(this.from)}ns --to ${Math.ceil(this.to)}ns`;
-    fill(this.status,
+    fill(
+      this.status,
       h('b', merged ? 'Aggregated. ' : 'Full detail. '),
       `${counted(events, 'event')} in view. `,
       isCrowded && 'Where they share a pixel, it is the stronger the busier it is. ',
       hasMeans && 'Counters are means of several samples. ',
       merged > 0 && [
         `Short ones are merged into hatched blocks${this.excerpts.length ? ', except in the excerpts marked green' : ''}. `,
-        'A page of a shorter part has more detail; this one is ', h('code', flags), '.',
-      ]);
+        'A page of a shorter part has more detail; this one is ',
+        h('code', flags),
+        '.',
+      ],
+    );
   }
 
   nsPerPixel() {
@@ -139,11 +191,16 @@ class Timeline {
   }
 
   timeAt({ clientX }) {
-    return this.from + Math.max(0, clientX - this.scroller.getBoundingClientRect().left - GUTTER) * this.nsPerPixel();
+    return (
+      this.from +
+      Math.max(0, clientX - this.scroller.getBoundingClientRect().left - GUTTER) * this.nsPerPixel()
+    );
   }
 
   laneAt({ clientY }) {
-    return this.lanes[seek(this.bottoms, clientY - this.scroller.getBoundingClientRect().top + this.scroller.scrollTop)];
+    return this.lanes[
+      seek(this.bottoms, clientY - this.scroller.getBoundingClientRect().top + this.scroller.scrollTop)
+    ];
   }
 
   sliceAt(event) {
@@ -176,11 +233,15 @@ class Timeline {
   }
 
   nextExcerpt() {
-    this.show(...(this.excerpts.find(([start, end]) => start > this.from && this.to < Math.min(end, this.whole[1]) - 1) ?? this.excerpts[0]));
+    this.show(
+      ...(this.excerpts.find(
+        ([start, end]) => start > this.from && this.to < Math.min(end, this.whole[1]) - 1,
+      ) ?? this.excerpts[0]),
+    );
   }
 
-  /** Fades all but the slices whose label passes; with no test, nothing. */
-  mark(passes) {
+  /** Fades all but the slices whose label passes, or else matches the search. */
+  mark(passes = this.sought) {
     const [parts, verdicts] = [new Map(), new Map()];
     const once = (label) => verdicts.get(label) ?? verdicts.set(label, passes(label)).get(label);
     this.marked = passes && (({ row }) => parts.get(row) ?? parts.set(row, row.filter(once)).get(row));
@@ -197,7 +258,8 @@ class Timeline {
         if (!best || length > best.length) best = { lane, length, start, end: part.end[at] };
       });
     }
-    if (!best) return fill(this.selection, 'No open lane has such a slice; it may be merged with longer ones.');
+    if (!best)
+      return fill(this.selection, 'No open lane has such a slice; it may be merged with longer ones.');
     const { row } = best.lane;
     this.select({ lane: best.lane, at: seek(row.end, best.end, seek(row.start, best.start)) });
     this.reveal(best.start, best.end);
@@ -210,7 +272,11 @@ class Timeline {
     const { lane, at } = selected;
     const slice = lane.row.slice(at);
     fill(this.selection, h('span', lane.of), describeSlice(slice));
-    this.scroller.scrollTop = clamp(this.scroller.scrollTop, lane.y + lane.high - this.scroller.clientHeight, lane.y);
+    this.scroller.scrollTop = clamp(
+      this.scroller.scrollTop,
+      lane.y + lane.high - this.scroller.clientHeight,
+      lane.y,
+    );
     if (slice.end < this.from || slice.start > this.to) this.pan(slice.start - (this.from + this.to) / 2);
   }
 
@@ -226,7 +292,10 @@ class Timeline {
     if (!this.selected) return this.select({ lane: rows[0], at: rows[0].row.nearest(this.from).at });
     const { lane, at } = this.selected;
     const other = rows[clamp(rows.indexOf(lane) + down, 0, rows.length - 1)];
-    const place = other === lane ? clamp(at + along, 0, lane.row.start.length - 1) : other.row.nearest(lane.row.start[at]).at;
+    const place =
+      other === lane
+        ? clamp(at + along, 0, lane.row.start.length - 1)
+        : other.row.nearest(lane.row.start[at]).at;
     this.select({ lane: other, at: place });
   }
 
@@ -255,15 +324,19 @@ class Timeline {
   /** A plain wheel is left to scroll the page. */
   wheel(event) {
     const unit = event.deltaMode ? 16 : 1;
-    if (event.ctrlKey || event.metaKey) this.zoom(Math.exp(clamp(event.deltaY * unit, -40, 40) / 100), this.timeAt(event));
-    else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.pan(event.deltaX * unit * this.nsPerPixel());
+    if (event.ctrlKey || event.metaKey)
+      this.zoom(Math.exp(clamp(event.deltaY * unit, -40, 40) / 100), this.timeAt(event));
+    else if (Math.abs(event.deltaX) > Math.abs(event.deltaY))
+      this.pan(event.deltaX * unit * this.nsPerPixel());
     else return;
     event.preventDefault();
   }
 
   hover(event) {
     const [found, lane] = [this.sliceAt(event), this.laneAt(event)];
-    const content = found ? describeSlice(lane.row.slice(found.at)) : lane?.curve && describePoint(lane, this.timeAt(event));
+    const content = found
+      ? describeSlice(lane.row.slice(found.at))
+      : lane?.curve && describePoint(lane, this.timeAt(event));
     this.painter.canvas.style.cursor = found || lane?.group ? 'pointer' : '';
     if (content && !event.buttons) tip.show(event.clientX, event.clientY, content);
     else if (!this.band) tip.hide();
@@ -277,6 +350,7 @@ class Timeline {
     }
     this.select(this.sliceAt(event));
     this.openSelected();
+    this.scroller.focus({ preventScroll: true });
   }
 
   /** Calls `onMove` until the pointer is let go, and then `onEnd`. */
@@ -313,10 +387,13 @@ class Timeline {
   /** A click moves the view there, and a drag chooses a stretch. */
   dragOverview(down) {
     const [start, end] = this.whole;
-    const time = ({ offsetX }) => start + (end - start) * clamp((offsetX - GUTTER) / (this.scroller.clientWidth - GUTTER), 0, 1);
+    const time = ({ offsetX }) =>
+      start + (end - start) * clamp((offsetX - GUTTER) / (this.scroller.clientWidth - GUTTER), 0, 1);
     const [grabbed, isFar] = [time(down), (event) => Math.abs(event.clientX - down.clientX) > SLACK];
-    this.follow(down,
+    this.follow(
+      down,
       (event) => isFar(event) && this.show(Math.min(grabbed, time(event)), Math.max(grabbed, time(event))),
-      (event) => isFar(event) || this.pan(grabbed - (this.from + this.to) / 2));
+      (event) => isFar(event) || this.pan(grabbed - (this.from + this.to) / 2),
+    );
   }
 }

@@ -1,11 +1,29 @@
 // Unpacks the timeline that timeline.rs packed, and arranges it in groups of lanes.
 
-const CALL_COLOURS = { launch: '#9db8dc', wait: '#ee8497', blocking_copy: '#e892d4', allocation: '#e3c84e', load: '#d0a382' };
+const CALL_COLOURS = {
+  launch: '#9db8dc',
+  wait: '#ee8497',
+  blocking_copy: '#e892d4',
+  allocation: '#e3c84e',
+  load: '#d0a382',
+};
 const NEUTRAL = '#9aa7b8';
 /** Each lane's counters, with their names and colours. Shares overlap, and bytes are stacked. */
 const COUNTER_LANES = [
-  ['Memory', [['read_bytes', 'Read', '#5b9bf5'], ['write_bytes', 'Written', '#f7a455']]],
-  ['Cores', [['resident', 'Holding work', '#5fc9a055'], ['issuing', 'Issuing', '#35b083']]],
+  [
+    'Memory',
+    [
+      ['read_bytes', 'Read', '#5b9bf5'],
+      ['write_bytes', 'Written', '#f7a455'],
+    ],
+  ],
+  [
+    'Cores',
+    [
+      ['resident', 'Holding work', '#5fc9a055'],
+      ['issuing', 'Issuing', '#35b083'],
+    ],
+  ],
   ['Tensor', [['tensor', 'Tensor cores', '#a688ef']]],
   ['Warps', [['warps', 'Warp slots filled', '#5cc6de']]],
 ];
@@ -46,7 +64,7 @@ function seek(sorted, value, low = 0) {
     low = high + 1;
     high += step;
   }
-  for (high = Math.min(high, sorted.length); low < high; ) {
+  for (high = Math.min(high, sorted.length); low < high;) {
     const middle = (low + high) >>> 1;
     if (sorted[middle] < value) low = middle + 1;
     else high = middle;
@@ -72,7 +90,14 @@ class Row {
 
   slice(at) {
     const [start, end, busy] = [this.start[at], this.end[at], this.busy[at + 1] - this.busy[at]];
-    return { start, end, busy, events: this.eventsOf(at), bytes: this.bytes[at], label: this.labels[this.label[at]] };
+    return {
+      start,
+      end,
+      busy,
+      events: this.eventsOf(at),
+      bytes: this.bytes[at],
+      label: this.labels[this.label[at]],
+    };
   }
 
   /** The place of the slice that is nearest to a time, and how far it is; or null. */
@@ -87,8 +112,12 @@ class Row {
   filter(passes) {
     const kept = [];
     this.label.forEach((label, at) => passes(this.labels[label]) && kept.push(at));
-    const [start, end, label, bytes] = [this.start, this.end, this.label, this.bytes].map((all) => Float64Array.from(kept, (at) => all[at]));
-    const [busy, events] = [this.busy, this.events].map((all) => runningTotals(kept.length, (at) => all[kept[at] + 1] - all[kept[at]]));
+    const [start, end, label, bytes] = [this.start, this.end, this.label, this.bytes].map((all) =>
+      Float64Array.from(kept, (at) => all[at]),
+    );
+    const [busy, events] = [this.busy, this.events].map((all) =>
+      runningTotals(kept.length, (at) => all[kept[at] + 1] - all[kept[at]]),
+    );
     return new Row({ ...this, start, end, label, bytes, busy, events });
   }
 }
@@ -102,7 +131,9 @@ function unpackLayer(run, layer, buffer) {
   for (const it of labels) {
     it.kernel = run.kernels[it.kernel];
     it.name ??= it.kernel.name;
-    it.colour = it.kernel?.colour ?? (layer === run.packed.ranges ? colourOf(it.name) : CALL_COLOURS[it.class] ?? NEUTRAL);
+    it.colour =
+      it.kernel?.colour ??
+      (layer === run.packed.ranges ? colourOf(it.name) : (CALL_COLOURS[it.class] ?? NEUTRAL));
   }
   const inks = Uint32Array.from(labels, (it) => inkOf(it.colour));
   let to = 0;
@@ -112,11 +143,25 @@ function unpackLayer(run, layer, buffer) {
     const [own, totals] = [(all) => all.subarray(from, to), (all) => all.subarray(from, to + 1)];
     placeIntervals(own(start), own(end));
     return new Row({
-      start: own(start), end: own(end), label: own(label), bytes: own(bytes), busy: totals(busy), events: totals(events), labels, inks,
+      start: own(start),
+      end: own(end),
+      label: own(label),
+      bytes: own(bytes),
+      busy: totals(busy),
+      events: totals(events),
+      labels,
+      inks,
     });
   });
-  const tracks = layer.tracks.map((track) => ({ ...track, rows: track.rows.map((at) => rows[at]).filter((row) => row.start.length) }));
-  return { ...layer, tracks: tracks.sort((a, b) => a.process - b.process || a.id - b.id), isMerged: events[length] > length };
+  const tracks = layer.tracks.map((track) => ({
+    ...track,
+    rows: track.rows.map((at) => rows[at]).filter((row) => row.start.length),
+  }));
+  return {
+    ...layer,
+    tracks: tracks.sort((a, b) => a.process - b.process || a.id - b.id),
+    isMerged: events[length] > length,
+  };
 }
 
 /** The lanes of each sampled device. */
@@ -129,33 +174,57 @@ function unpackCurves(run, buffer) {
     start[0] += sampling?.clock_offset_ns ?? 0;
     placeIntervals(start, end);
     const lane = ([title, all]) => {
-      const parts = all.filter(([key]) => values[key]).map(([key, name, colour]) => ({ values: values[key], name, colour }));
+      const parts = all
+        .filter(([key]) => values[key])
+        .map(([key, name, colour]) => ({ values: values[key], name, colour }));
       const isBytes = title === 'Memory';
-      const most = () => start.reduce((most, _, at) => Math.max(most, sum(parts, (part) => part.values[at])), 1);
+      const most = () =>
+        start.reduce(
+          (most, _, at) =>
+            Math.max(
+              most,
+              sum(parts, (part) => part.values[at]),
+            ),
+          1,
+        );
       const top = !isBytes ? 1000 : sampling?.peak_bytes_per_second / 1e6 || most();
       const format = isBytes ? (value) => bandwidth(value * 1e6) : (value) => percent(value / 1000);
       const remark = isBytes ? format(top) : '100%';
-      return { title, remark, device, curve: { start, end, samples, parts, top, format, isStacked: isBytes } };
+      return {
+        title,
+        remark,
+        device,
+        curve: { start, end, samples, parts, top, format, isStacked: isBytes },
+      };
     };
     return COUNTER_LANES.map(lane).filter(({ curve }) => length && curve.parts.length);
   });
 }
 
-const processTitle = ({ rank, program, pid }) => (rank == null ? `${program || 'Process'} (pid ${pid})` : `Rank ${rank}`);
+const processTitle = ({ rank, program, pid }) =>
+  rank == null ? `${program || 'Process'} (pid ${pid})` : `Rank ${rank}`;
 
 /** Each device with its counters and streams, and after it the threads of its processes. */
 async function unpackTracks(run) {
   const [points, ...buffers] = await Promise.all(['points', 'streams', 'ranges', 'calls'].map(unpack));
-  const layers = ['streams', 'ranges', 'calls'].map((name, at) => unpackLayer(run, run.packed[name], buffers[at]));
+  const layers = ['streams', 'ranges', 'calls'].map((name, at) =>
+    unpackLayer(run, run.packed[name], buffers[at]),
+  );
   const [streams, ranges, calls] = layers;
   const { devices, processes } = run.report;
-  const lanesOf = (track, title, remark) => track.rows.map((row, at) => (at ? { row, of: title } : { row, of: title, title, remark }));
-  const threads = grouped([
-    ...ranges.tracks.map((track) => ({ ...track, kind: 'Ranges' })),
-    ...calls.tracks.map((track) => ({ ...track, kind: 'Calls' })),
-  ].sort((a, b) => a.id - b.id), (track) => track.process);
+  const lanesOf = (track, title, remark) =>
+    track.rows.map((row, at) => (at ? { row, of: title } : { row, of: title, title, remark }));
+  const threads = grouped(
+    [
+      ...ranges.tracks.map((track) => ({ ...track, kind: 'Ranges' })),
+      ...calls.tracks.map((track) => ({ ...track, kind: 'Calls' })),
+    ].sort((a, b) => a.id - b.id),
+    (track) => track.process,
+  );
   const takeThreads = (process) => {
-    const lanes = (threads.get(process) ?? []).flatMap((it) => lanesOf(it, it.name ?? it.kind, `thread ${it.id}`));
+    const lanes = (threads.get(process) ?? []).flatMap((it) =>
+      lanesOf(it, it.name ?? it.kind, `thread ${it.id}`),
+    );
     threads.delete(process);
     return { title: processTitle(processes[process]), lanes };
   };
@@ -164,8 +233,13 @@ async function unpackTracks(run) {
   const groups = devices.flatMap((device) => {
     const own = ofDevice.get(device.index) ?? [];
     const users = [...new Set(own.map((track) => track.process))];
-    const lanes = own.flatMap((it) => lanesOf(it, `Stream ${it.id}`, users.length > 1 && `pid ${processes[it.process].pid}`));
-    return [{ title: deviceTitle(run, device), lanes: [...(curves.get(device.index) ?? []), ...lanes] }, ...users.map(takeThreads)];
+    const lanes = own.flatMap((it) =>
+      lanesOf(it, `Stream ${it.id}`, users.length > 1 && `pid ${processes[it.process].pid}`),
+    );
+    return [
+      { title: deviceTitle(run, device), lanes: [...(curves.get(device.index) ?? []), ...lanes] },
+      ...users.map(takeThreads),
+    ];
   });
   const all = [...groups, ...[...threads.keys()].map(takeThreads)];
   return { groups: all.filter((group) => group.lanes.length), streams, layers };

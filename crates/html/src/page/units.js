@@ -1,6 +1,9 @@
 // Quantities as the terminal's tables give them. Each gives null for a missing value.
 
-const ifPresent = (format) => (value, ...rest) => (value == null ? null : format(value, ...rest));
+const ifPresent =
+  (format) =>
+  (value, ...rest) =>
+    value == null ? null : format(value, ...rest);
 
 function scaled(value, step, units, decimalsOfFirst = 0) {
   let unit = 0;
@@ -11,12 +14,16 @@ function scaled(value, step, units, decimalsOfFirst = 0) {
 
 const duration = ifPresent((ns) => scaled(ns, 1000, ['ns', 'µs', 'ms', 's']));
 /** Two durations, in nanoseconds if they would otherwise read the same. */
-const durationsApart = (a, b) => [a, b].map(a !== b && duration(a) === duration(b) ? (ns) => `${count(Math.round(ns))} ns` : (ns) => duration(ns));
+const durationsApart = (a, b) =>
+  [a, b].map(
+    a !== b && duration(a) === duration(b) ? (ns) => `${count(Math.round(ns))} ns` : (ns) => duration(ns),
+  );
 const bytes = ifPresent((size) => scaled(size, 1024, ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB']));
 const rate = ifPresent((value, unit) => scaled(value, 1000, ['', 'k', 'M', 'G', 'T', 'P'], 2) + unit);
 const bandwidth = (value) => rate(value, 'B/s');
 const count = ifPresent(new Intl.NumberFormat('en-US', { maximumFractionDigits: 4 }).format);
-const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? '' : noun.endsWith('s') ? 'es' : 's'}`;
+const counted = (number, noun) =>
+  `${count(number)} ${noun}${number === 1 ? '' : noun.endsWith('s') ? 'es' : 's'}`;
 
 /** What is not nothing or everything never reads as 0 or 100. */
 const percent = ifPresent((share) => {
@@ -30,7 +37,8 @@ function moment(ns, step = 1e6) {
   return `${(ns / 1e9).toFixed(clamp(9 - Math.floor(Math.log10(step) + 1e-9), 0, 9))} s`;
 }
 
-const extent = (sizes) => sizes.slice(0, Math.max(1, sizes.findLastIndex((size) => size !== 1) + 1)).join(' × ');
+const extent = (sizes) =>
+  sizes.slice(0, Math.max(1, sizes.findLastIndex((size) => size !== 1) + 1)).join(' × ');
 const clamp = (value, least, most) => Math.max(least, Math.min(most, value));
 const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
 const greatest = (items, of) => items.reduce((most, item) => Math.max(most, of(item)), -Infinity);
