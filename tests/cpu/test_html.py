@@ -114,8 +114,8 @@ def test_the_timeline_draws_each_event_at_its_time(cuda, view):
     run = cuda(THREE_KERNELS)
     page = view(run.directory)
     expect(page.locator(".status")).to_have_text("Full detail. 7 events in view.")
-    pixel = """(canvas, [share, y]) =>
-        [...canvas.getContext('2d').getImageData(168 + share * (canvas.width - 168), y, 1, 1).data]"""
+    pixel = f"""(canvas, [share, y]) => [...canvas.getContext('2d')
+        .getImageData({GUTTER} + share * (canvas.width - {GUTTER}), y, 1, 1).data]"""
 
     def colour(lane, share):
         return page.locator(".lanes").evaluate(pixel, [share, FIRST_LANE + LANE * lane - 7])[:3]
@@ -261,6 +261,23 @@ def test_the_flame_view_has_each_range_by_its_time(cuda, view):
     assert [share("forward"), share("norm")] == pytest.approx([1, 30 / 330], abs=0.002)
     page.get_by_label("Search ranges").fill("backward norm")
     assert rows(page, "Ranges", "Calls", "Kernels") == [["3", "60.0 µs"]]
+
+
+def test_only_the_longest_of_very_many_ranges_are_listed(cuda, view):
+    script = """
+    for index in range(21_000):
+        with Range(f"step {index}"):
+            time.sleep(0.1) if index == 20_500 else None
+    """
+    page = view(cuda(PRELUDE + textwrap.dedent(script)).directory)
+    page.get_by_label("Search ranges").fill("step 20500")
+    assert rows(page, "Ranges", "Range") == [["step 20500"]]
+    page.get_by_label("Search ranges").clear()
+    listed = page.locator("#ranges .pager span").text_content().split()[-1]
+    left_out = page.locator("#ranges .note").text_content().split()[0]
+    listed, left_out = (int(it.replace(",", "")) for it in (listed, left_out))
+    assert listed <= 20_000 and listed + left_out == 21_000
+    expect(page.locator(".status")).to_contain_text("Full detail. 21,000 events")
 
 
 def test_the_slow_rank_is_named(scripted, profile, view):

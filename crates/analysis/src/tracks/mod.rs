@@ -200,9 +200,9 @@ impl<'run> Tracks<'run> {
         let mut builder = self.builder();
         for (place, process) in self.hosts() {
             let all = &self.run.processes[process].definitions;
-            let mut merge = Merge::<Call>::new(self.run, &[process], self.window.clone());
+            let mut merge = Merge::<Call>::new(self.run, &[process], self.span.clone());
             while let Some((_, calls)) = merge.next_events_until(self.span.end) {
-                for call in calls.iter().filter(|call| call.end() >= self.window.start) {
+                for call in calls.iter().filter(|call| call.end() >= self.span.start) {
                     let label = builder.named((call.name, call.class as u8), || {
                         Label::Call(text(all.name(call.name)), call.class)
                     });

@@ -125,7 +125,7 @@ function deviceCard(run, device) {
     ['Busy', percent(device.busy_ns / device.span_ns)],
     ['Span', duration(device.span_ns)],
     ['Kernels', count(device.kernels)],
-    ['Kernel time, summed', duration(device.kernel_total_ns)],
+    ['Kernel time, summed', device.kernels && duration(device.kernel_total_ns)],
     ['Transfers', count(device.transfers)],
     ['Peak memory', bytes(device.peak_memory_bytes)],
     ['Peak managed', bytes(device.peak_managed_bytes)],
