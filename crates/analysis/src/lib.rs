@@ -25,6 +25,7 @@ mod rows;
 mod selection;
 mod timeline;
 mod trace;
+pub mod tracks;
 mod transfers;
 mod tree;
 pub mod units;
