@@ -11,6 +11,7 @@ mod collectives;
 mod completeness;
 mod counters;
 mod devices;
+pub mod diff;
 mod distribution;
 mod findings;
 mod gaps;

@@ -42,7 +42,7 @@ impl Ratio {
     }
 
     /// A change must be both certain and, by its estimate, larger than `threshold`.
-    pub(super) fn of_log(log: Estimate, risk: f64, risk_of_same: f64, threshold: f64) -> Self {
+    pub(crate) fn of_log(log: Estimate, risk: f64, risk_of_same: f64, threshold: f64) -> Self {
         let (margin, threshold) = (log.margin(risk), threshold.ln_1p());
         let verdict = match log.value {
             value if value > margin.max(threshold) => Verdict::Slower,

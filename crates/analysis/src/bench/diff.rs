@@ -15,17 +15,17 @@ use super::statistics::{Estimate, Seconds, mean, variance};
 use super::words;
 
 /// Of any false "faster" or "slower" in a whole diff.
-const RISK: f64 = 0.05;
+pub const RISK: f64 = 0.05;
 /// That of "same" is one-sided, and needs no correction: a false one takes a case that has changed.
-const RISK_OF_SAME: f64 = 2.0 * RISK;
+pub const RISK_OF_SAME: f64 = 2.0 * RISK;
 /// The standard deviation between processes that is assumed: a fraction, and seconds for each
 /// kernel. An H200 shows up to 0.3% and 44 ns.
-const DEVICE_NOISE: (f64, f64) = (0.005, 45e-9);
-const HOST_NOISE: (f64, f64) = (0.05, 500e-9);
+pub const DEVICE_NOISE: (f64, f64) = (0.005, 45e-9);
+pub const HOST_NOISE: (f64, f64) = (0.05, 500e-9);
 /// The least that is assumed of a median with too few samples for an interval.
 const UNKNOWN_NOISE: f64 = 0.05;
 /// A change of fewer seconds than this for each kernel counts as none.
-const LEAST_CHANGE: f64 = 200e-9;
+pub const LEAST_CHANGE: f64 = 200e-9;
 
 #[derive(Clone, Copy)]
 pub struct DiffOptions {
@@ -166,8 +166,6 @@ fn operations(measurement: &Measurement) -> f64 {
 
 /// The logarithm of a case's time over all processes.
 fn log_time(processes: &[&Measurement], options: DiffOptions) -> Option<Estimate> {
-    /// The assumed variation weighs as much as this many processes, unless more is seen.
-    const PRIOR_WEIGHT: f64 = 4.0;
     let first = processes.first()?;
     let logs: Vec<_> = processes.iter().map(|one| one.median().0.ln()).collect();
     let sampling = |one: &&Measurement| {
@@ -183,16 +181,9 @@ fn log_time(processes: &[&Measurement], options: DiffOptions) -> Option<Estimate
     let between = options.process_noise.unwrap_or(share.hypot(seconds / mean(&logs).exp()));
     let assumed = between.powi(2) + mean(&processes.iter().map(sampling).collect::<Vec<_>>());
     let count = logs.len() as f64;
-    let (variance, freedom) = match variance(&logs) {
-        None => (assumed, f64::INFINITY),
-        Some(seen) => {
-            let weight = PRIOR_WEIGHT * (assumed / seen).min(1.0);
-            let freedom = weight + count - 1.0;
-            let pooled = (weight * assumed + (count - 1.0) * seen) / freedom;
-            (pooled.max(seen), freedom)
-        }
-    };
-    Some(Estimate { value: mean(&logs), variance: (variance / count).max(1e-18), freedom })
+    let assumed = Estimate::known(assumed);
+    let one = variance(&logs).map_or(assumed, |seen| assumed.informed(seen, count - 1.0));
+    Some(Estimate { value: mean(&logs), variance: one.variance / count, ..one })
 }
 
 fn notices(sides: [&[Results]; 2]) -> Vec<String> {
@@ -215,17 +206,21 @@ fn notices(sides: [&[Results]; 2]) -> Vec<String> {
                 .collect()
         }),
     ];
-    let changed = |(what, values): Aspect| {
-        let [before, after] = sides.map(|side| BTreeSet::from_iter(side.iter().flat_map(values)));
-        let listed = |all: &BTreeSet<String>| match all.is_empty() {
-            true => "none".into(),
-            false => Vec::from_iter(all.iter().cloned()).join(", "),
-        };
-        (before != after).then(|| {
-            format!("Another {what}: {} before, {} after.", listed(&before), listed(&after))
-        })
+    let notice = |(what, values): Aspect| {
+        changed(what, sides.map(|side| side.iter().flat_map(values).collect()))
     };
-    aspects.into_iter().filter_map(changed).collect()
+    aspects.into_iter().filter_map(notice).collect()
+}
+
+/// A notice, if the values before and after differ.
+pub fn changed(what: &str, sides: [BTreeSet<String>; 2]) -> Option<String> {
+    let differ = sides[0] != sides[1];
+    let listed = |all: BTreeSet<String>| match all.is_empty() {
+        true => "none".into(),
+        false => Vec::from_iter(all).join(", "),
+    };
+    let [before, after] = sides.map(listed);
+    differ.then(|| format!("Another {what}: {before} before, {after} after."))
 }
 
 #[cfg(test)]

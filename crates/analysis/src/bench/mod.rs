@@ -7,11 +7,12 @@ mod facts;
 mod measurement;
 mod nvbench;
 mod results;
-mod statistics;
+pub(crate) mod statistics;
 mod stopping;
 
 pub use attribution::{Refusal, Role, Usage, Window, attribute};
 pub use comparison::{Comparison, Ratio, Verdict};
+pub(crate) use diff::{DEVICE_NOISE, HOST_NOISE, LEAST_CHANGE, RISK, RISK_OF_SAME, changed};
 pub use diff::{Diff, DiffOptions, DiffRow, Outcome};
 pub use facts::{Api, CounterSupport, DeviceFacts, Precision};
 pub use measurement::{
@@ -53,7 +54,7 @@ macro_rules! words {
         }
     };
 }
-use words;
+pub(crate) use words;
 
 /// Times around `centre`, with that relative standard deviation, as a 32 ns clock reads them.
 #[cfg(test)]

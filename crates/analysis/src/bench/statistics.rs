@@ -106,6 +106,24 @@ pub struct Estimate {
 }
 
 impl Estimate {
+    /// Noise around zero. There is always a little, or it would have no degrees of freedom.
+    pub fn known(variance: f64) -> Self {
+        Self { value: 0.0, variance: variance.max(1e-18), freedom: f64::INFINITY }
+    }
+
+    pub fn times(self, factor: f64) -> Self {
+        Self { value: self.value * factor, variance: self.variance * factor.powi(2), ..self }
+    }
+
+    /// Combines a variance that was assumed with one that was seen.
+    pub fn informed(self, seen: f64, freedom: f64) -> Self {
+        /// The assumed one weighs as much as this many values, unless more is seen.
+        const PRIOR_WEIGHT: f64 = 4.0;
+        let weight = PRIOR_WEIGHT * (self.variance / seen).min(1.0);
+        let pooled = (weight * self.variance + freedom * seen) / (weight + freedom);
+        Self { variance: pooled.max(seen), freedom: weight + freedom, ..self }
+    }
+
     /// Half the width of the interval that misses the truth with this probability.
     pub fn margin(self, risk: f64) -> f64 {
         let quantile = match self.freedom {

@@ -1,0 +1,128 @@
+//! The diff of runs, as tables.
+
+use std::cmp::Reverse;
+use std::io;
+
+use kernscope_analysis::bench::Outcome;
+use kernscope_analysis::diff::{Amount, Change, Kind, Row, RunDiff};
+use kernscope_analysis::shortened;
+use kernscope_analysis::units::{count, counted, duration, percent};
+use kernscope_format::Nanos;
+use kernscope_render::bench::interval;
+use kernscope_render::csv::{Table, inert};
+use kernscope_render::{Page, figure, words};
+
+use super::{bounds, tally};
+
+pub const MIN_SHARE: f64 = 0.005;
+const TOP: usize = 15;
+const FIGURES_WIDTH: usize = 70;
+
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub top: Option<usize>,
+    pub name_width: usize,
+}
+
+pub fn name_width(page: &Page) -> usize {
+    page.width - FIGURES_WIDTH
+}
+
+pub fn tables(page: &mut Page, diff: &RunDiff, layout: Layout, limits: [f64; 2]) {
+    for (kind, title) in [
+        (Kind::Total, "Totals"),
+        (Kind::Kernel, "Kernels"),
+        (Kind::Transfer, "Transfers"),
+        (Kind::RangeDevice, "Ranges on the device"),
+        (Kind::RangeHost, "Ranges on the host"),
+    ] {
+        let mut rows: Vec<_> =
+            diff.rows.iter().filter(|row| row.kind == kind).enumerate().collect();
+        if rows.is_empty() {
+            continue;
+        }
+        let remark = if kind == Kind::Total {
+            format!("({} before, {} after)", counted(diff.runs[0] as u64, "run"), diff.runs[1])
+        } else {
+            let (all, top) = (rows.len(), layout.top.unwrap_or(TOP));
+            let unlisted = all.saturating_sub(top) as u64;
+            let more = if unlisted > 0 {
+                format!("; {} not listed", count(unlisted))
+            } else {
+                String::new()
+            };
+            let counts = tally(rows.iter().map(|(_, row)| row.outcome));
+            rows.sort_by_key(|&(_, row)| Reverse(row.outcome.max(Change::Same)));
+            rows.truncate(top);
+            rows.sort_by_key(|&(place, _)| place);
+            format!("({counts}{more})")
+        };
+        page.heading(title, &remark);
+        table(page, &Vec::from_iter(rows.into_iter().map(|(_, row)| row)), layout.name_width);
+    }
+    let verdict = match diff.outcome {
+        Outcome::Slower => "Something is slower",
+        Outcome::Faster => "Something is faster, and nothing is shown to be slower",
+        Outcome::Same | Outcome::Added => "Nothing is shown to be slower or faster",
+        Outcome::Missing => "Work is missing",
+        Outcome::Inconclusive | Outcome::Incomparable => "Inconclusive",
+    };
+    let [threshold, min_share] = limits.map(percent);
+    let mut text = format!(
+        "{verdict}. Same is within {threshold}, and negligible is under {min_share} of the run."
+    );
+    if diff.rows.iter().any(|row| row.outcome == Change::Inconclusive && row.ratio.is_some()) {
+        text += " To narrow the intervals, give a folder of more runs for each side.";
+    }
+    page.blank();
+    page.paragraph("", &text);
+}
+
+fn table(page: &mut Page, rows: &[&Row], name_width: usize) {
+    let time = |side: Option<Amount>| Some(duration(side?.total_ns));
+    let calls = |side: Option<Amount>| {
+        let calls = side?.calls?;
+        Some(if calls.fract() == 0.0 { count(calls as u64) } else { format!("{calls:.1}") })
+    };
+    let columns = [
+        words("name", |row: &&Row| shortened(&row.name, name_width).into()),
+        figure("calls", |row: &&Row| calls(row.after.or(row.before))),
+        figure("before", |row: &&Row| time(row.before)),
+        figure("after", |row: &&Row| time(row.after)),
+        figure("change", |row: &&Row| {
+            let sign = ["-", "", "+"][(row.change_ns.signum() + 1) as usize];
+            Some(format!("{sign}{}", duration(Nanos(row.change_ns.unsigned_abs()))))
+        }),
+        figure("ratio", |row: &&Row| Some(format!("{:.3}", row.ratio?.value))),
+        figure("interval", |row: &&Row| interval(&row.ratio?)),
+        words("verdict", |row: &&Row| row.outcome.to_string()),
+    ];
+    page.table_with_notes(&columns, rows, |row| {
+        let each = row.per_call.filter(|_| row.outcome != Change::Negligible)?;
+        let within = interval(&each).map(|it| format!(" ({it})")).unwrap_or_default();
+        let before = calls(row.before)?;
+        Some(format!(
+            "Calls before: {before}. A call takes {:.3} times as long{within}.",
+            each.value
+        ))
+    });
+}
+
+pub fn csv(diff: &RunDiff) -> io::Result<()> {
+    let titles = "kind name calls_before calls_after before_ns after_ns change_ns ratio low high \
+                  per_call per_call_low per_call_high verdict symbol";
+    Table::new(io::stdout(), titles)?.all(diff.rows.iter().map(|row| {
+        let sides = [row.before, row.after];
+        (
+            row.kind,
+            inert(&row.name),
+            sides.map(|side| side?.calls.map(|calls| calls.to_string())),
+            sides.map(|side| side.map(|side| side.total_ns)),
+            row.change_ns,
+            bounds(row.ratio),
+            bounds(row.per_call),
+            row.outcome,
+            row.symbol.as_deref().map(inert),
+        )
+    }))
+}
