@@ -93,6 +93,12 @@ fn operations(sides: Sides, kind: Kind, name_width: usize) -> Vec<Item> {
             within: Series::noise(before, after),
             host_share: is_noisy.into(),
             launches: before.calls.min(after.calls) as f64,
+            one_call_more: match before.calls == after.calls {
+                true => 0.0,
+                false => {
+                    (before.total + after.total).0 as f64 / (before.calls + after.calls) as f64
+                }
+            },
             is_operation: true,
         };
         let (name, symbol) = match kind {
@@ -109,7 +115,8 @@ fn operations(sides: Sides, kind: Kind, name_width: usize) -> Vec<Item> {
 
 fn sum<'a>(sides: Sides, parts: impl Iterator<Item = &'a Item>) -> Times {
     let mut sum = uncounted(tallies(sides, |_| None), 0.0);
-    let mut all = f64::MIN_POSITIVE.sqrt();
+    // Not zero, so that a sum of nothing has no share that is not a number.
+    let mut all = 1e-9;
     for Item { times, .. } in parts {
         for (sum, part) in sum.sides.iter_mut().flatten().zip(times.sides.iter().flatten()) {
             *sum = Tally { calls: sum.calls + part.calls, nanos: sum.nanos + part.nanos };
@@ -117,6 +124,7 @@ fn sum<'a>(sides: Sides, parts: impl Iterator<Item = &'a Item>) -> Times {
         let weight: f64 = times.nanos().iter().sum();
         sum.within = sum.within.minus(times.within.times(weight));
         sum.host_share += times.host_share * weight;
+        sum.one_call_more += times.one_call_more;
         all += weight;
     }
     let [before, after] = sum.calls();
@@ -130,7 +138,8 @@ fn sum<'a>(sides: Sides, parts: impl Iterator<Item = &'a Item>) -> Times {
 
 /// For times of which single calls are not kept.
 fn uncounted(sides: [Vec<Tally>; 2], host_share: f64) -> Times {
-    Times { sides, within: Estimate::known(0.0), host_share, launches: 0.0, is_operation: false }
+    let within = Estimate::known(0.0);
+    Times { sides, within, host_share, launches: 0.0, one_call_more: 0.0, is_operation: false }
 }
 
 /// Each range's time on the host, and that of its part of `kernels`.
@@ -148,6 +157,8 @@ fn ranges(sides: Sides, kernels: &Times) -> Vec<Item> {
         // Whatever disturbed the kernels may all have fallen within this range.
         device.within = kernels.within.times(1.0 / share);
         device.launches = kernels.launches * share;
+        let one_call = device.nanos()[0] / device.calls()[0];
+        device.one_call_more = kernels.one_call_more.min(one_call);
         [(Kind::RangeDevice, device), (Kind::RangeHost, uncounted(of(|range| range.host), 1.0))]
             .map(|(kind, times)| Item {
                 kind,

@@ -1,4 +1,4 @@
-//! Compares runs. Its fields are those of the JSON that `kernscope diff` writes.
+//! Compares runs. The results' fields are those of the JSON that `kernscope diff` writes.
 
 mod digest;
 mod items;
@@ -77,7 +77,7 @@ pub struct Row {
     pub change_ns: i64,
     /// Of the summed times. Absent if some run lacks this row, or some of its work.
     pub ratio: Option<Ratio>,
-    /// Present if the number of calls has changed.
+    /// Present if the number of calls has changed, or may have. A total has none.
     pub per_call: Option<Ratio>,
     pub outcome: Change,
 }
@@ -106,68 +106,88 @@ impl RunDiff {
         };
         let [before, after] =
             sides.map(|runs| runs.iter().map(digest).collect::<Result<Vec<_>, _>>());
-        let mut diff = Self::of([&before?, &after?], selection.name_width, options, least_share);
+        let mut diff = Self::of([&before?, &after?], &selection, options, least_share);
         diff.notices.extend(part.as_ref().map(Part::notice));
         Ok(diff)
     }
 
-    fn of(sides: Sides, name_width: usize, options: DiffOptions, least_share: f64) -> Self {
-        let runs = || sides.into_iter().flatten();
+    fn of(sides: Sides, selection: &Selection, options: DiffOptions, least_share: f64) -> Self {
         // A program that failed only sometimes has done less work those times.
-        let is_partial =
-            runs().any(|run| run.is_partial || run.has_failed != sides[0][0].has_failed);
-        let (items, floors) = items::all(sides, name_width, least_share);
+        let lacks_work = |run: &Digest| run.is_partial || run.has_failed != sides[0][0].has_failed;
+        let is_partial = sides.into_iter().flatten().any(lacks_work);
+        let (items, floors) = items::all(sides, selection.name_width, least_share);
         let has_kernels = items.iter().any(|item| item.kind == Kind::Kernel);
+        let cuts = [selection.from, selection.to].iter().flatten().count() as f64;
 
-        // Bonferroni's correction, weighted by time, so that a thousand tiny kernels cost the large
-        // ones nothing. The host's times and the device's have half of the risk each.
-        let weight = |item: &Item| item.times.nanos().into_iter().fold(0.0, f64::max);
-        let mut weights = [0.0; 2];
-        items.iter().for_each(|item| weights[usize::from(item.is_host_time())] += weight(item));
+        let (on_host, on_device): (Vec<_>, _) = items.into_iter().partition(Item::is_host_time);
         let (mut outcome, mut rows) = (Outcome::Same, Vec::new());
-        for item in items {
-            let family = usize::from(item.is_host_time());
-            let risk = (RISK / 2.0 * weight(&item) / weights[family]).max(LEAST_RISK);
-            let standard = Standard { options, risk, floor: floors[family], is_partial };
-            let judgement = item.times.judge(standard);
-            outcome = outcome.max(match judgement.change {
-                Change::Slower => Outcome::Slower,
-                Change::Faster => Outcome::Faster,
+        for (family, floor) in [on_device, on_host].into_iter().zip(floors) {
+            let (all, usual_spread) =
+                (family.iter().map(weight).sum::<f64>(), usual_spread(&family));
+            for item in family {
+                // Bonferroni's correction, weighted by time, so that a thousand tiny kernels cost
+                // the large ones nothing. The device and the host have half of the risk each.
+                let risk = (RISK / 2.0 * weight(&item) / all).max(LEAST_RISK);
+                let standard = Standard { options, risk, floor, usual_spread, cuts, is_partial };
+                let judgement = item.times.judge(standard);
+                let may_be_slower =
+                    judgement.ratio.is_none_or(|it| it.high > 1.0 + options.threshold);
                 // Or the host's noise would leave every pair of runs inconclusive.
-                Change::Inconclusive if item.is_kernel_time() || !has_kernels => {
-                    Outcome::Inconclusive
-                }
-                _ => Outcome::Same,
-            });
-            rows.push(Row::new(item, judgement));
+                let counts = item.is_kernel_time() || !has_kernels;
+                outcome = outcome.max(match judgement.change {
+                    Change::Slower => Outcome::Slower,
+                    Change::Faster => Outcome::Faster,
+                    Change::Inconclusive if counts && may_be_slower => Outcome::Inconclusive,
+                    _ => Outcome::Same,
+                });
+                rows.push(Row::new(item, judgement));
+            }
         }
         rows.sort_by_key(|row| {
             (row.kind, Reverse((row.kind != Kind::Total).then_some(row.change_ns.unsigned_abs())))
         });
 
         let mut notices = notices(sides);
-        let is_empty = |side: usize| {
-            let lacks_kernels = |run: &Digest| run.kernels.is_empty();
-            let lacks_all = |run: &Digest| run.transfers.is_empty() && run.ranges.is_empty();
-            sides[side].iter().any(|run| lacks_kernels(run) && (has_kernels || lacks_all(run)))
-        };
-        let fails = |side: usize| sides[side].iter().any(|run| run.has_failed);
-        let doubts = [
-            (
-                is_partial,
-                Outcome::Inconclusive,
-                "Some work is missing from the sums, so only the time of a call is compared.",
-            ),
-            (is_empty(0), Outcome::Inconclusive, "A run before has no kernel to compare."),
-            (is_empty(1), Outcome::Missing, "A run after has no kernel to compare."),
-            (fails(1) && !fails(0), Outcome::Missing, "The program failed after the change."),
-        ];
-        for (_, doubt, notice) in doubts.into_iter().filter(|doubt| doubt.0) {
+        for (doubt, notice) in doubts(sides, is_partial, has_kernels) {
             outcome = outcome.max(doubt);
             notices.push(notice.into());
         }
         Self { schema: SCHEMA, outcome, runs: sides.map(<[_]>::len), notices, rows }
     }
+}
+
+fn weight(item: &Item) -> f64 {
+    item.times.nanos().into_iter().fold(0.0, f64::max)
+}
+
+/// The median by time, which one wild kernel does not move.
+fn usual_spread(items: &[Item]) -> f64 {
+    let parts = items.iter().filter(|item| item.kind != Kind::Total);
+    let mut spreads = Vec::from_iter(parts.filter_map(|it| Some((it.times.spread()?, weight(it)))));
+    spreads.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let mut left = spreads.iter().map(|(_, weight)| weight).sum::<f64>() / 2.0;
+    let middle = spreads.into_iter().find(|(_, weight)| {
+        left -= weight;
+        left <= 0.0
+    });
+    middle.map_or(0.0, |(spread, _)| spread)
+}
+
+/// Why runs cannot pass, whatever their times.
+fn doubts(sides: Sides, is_partial: bool, has_kernels: bool) -> Vec<(Outcome, &'static str)> {
+    let is_empty = |run: &Digest| {
+        run.kernels.is_empty() && (has_kernels || run.transfers.is_empty() && run.ranges.is_empty())
+    };
+    let empty = sides.map(|runs| runs.iter().any(is_empty));
+    let failed = sides.map(|runs| runs.iter().any(|run| run.has_failed));
+    let partial = "Some work is missing from the sums, so only the time of a call is compared.";
+    let all = [
+        is_partial.then_some((Outcome::Inconclusive, partial)),
+        empty[0].then_some((Outcome::Inconclusive, "A run before has no timed kernel.")),
+        empty[1].then_some((Outcome::Missing, "A run after has no timed kernel.")),
+        (failed == [false, true]).then_some((Outcome::Missing, "The program fails now.")),
+    ];
+    all.into_iter().flatten().collect()
 }
 
 impl Row {
@@ -179,6 +199,7 @@ impl Row {
             (calls.is_some() || total_ns.0 > 0).then_some(Amount { calls, total_ns })
         });
         let Judgement { ratio, per_call, change: outcome } = judgement;
+        let per_call = per_call.filter(|_| kind != Kind::Total);
         let change_ns = (nanos[1] - nanos[0]) as i64;
         Self { kind, name, symbol, path, before, after, change_ns, ratio, per_call, outcome }
     }

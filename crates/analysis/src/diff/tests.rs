@@ -21,10 +21,10 @@ struct Machine {
 }
 
 const GPU: Machine =
-    Machine { is_cpu: false, clock: 0.007, kernel: 0.007, call: 0.02, stalls: 0.0 };
+    Machine { is_cpu: false, clock: 0.007, kernel: 0.007, call: 0.01, stalls: 0.0 };
 const STALLING_GPU: Machine = Machine { stalls: 0.002, ..GPU };
 const THROTTLING_GPU: Machine = Machine { clock: 0.05, kernel: 0.03, ..GPU };
-const CPU: Machine = Machine { is_cpu: true, clock: 0.2, kernel: 0.15, call: 0.3, stalls: 0.002 };
+const CPU: Machine = Machine { is_cpu: true, clock: 0.2, kernel: 0.15, call: 0.25, stalls: 0.002 };
 
 /// Kernel `k` of 200 has about `1 / k` of the time, and up to 200 calls of three sizes. The third,
 /// with 5% of the time, takes `factor` times as long.
@@ -61,7 +61,8 @@ fn rates(machine: Machine, runs: [usize; 2], factor: f64, threshold: f64) -> [us
             Vec::from_iter((0..count).map(|_| run(&mut random, machine, factor)))
         });
         let options = DiffOptions { threshold, process_noise: None };
-        let rows = RunDiff::of([&before, &after], 40, options, threshold / 10.0).rows;
+        let rows =
+            RunDiff::of([&before, &after], &Selection::default(), options, threshold / 10.0).rows;
         counts[0] += usize::from(rows.iter().any(|row| row.outcome >= Change::Faster));
         counts[1] +=
             usize::from(rows.iter().any(|it| it.name == "3" && it.outcome == Change::Slower));

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::io;
 
-use kernscope_analysis::bench::Outcome;
+use kernscope_analysis::bench::{Outcome, Ratio};
 use kernscope_analysis::diff::{Amount, Change, Kind, Row, RunDiff};
 use kernscope_analysis::shortened;
 use kernscope_analysis::units::{count, counted, duration, percent};
@@ -71,7 +71,8 @@ pub fn tables(page: &mut Page, diff: &RunDiff, layout: Layout, limits: [f64; 2])
     let mut text = format!(
         "{verdict}. Same is within {threshold}, and negligible is under {min_share} of the run."
     );
-    if diff.rows.iter().any(|row| row.outcome == Change::Inconclusive && row.ratio.is_some()) {
+    let is_open = |row: &Row| row.outcome == Change::Inconclusive && row.ratio.is_some();
+    if diff.outcome == Outcome::Inconclusive && diff.rows.iter().any(is_open) {
         text += " To narrow the intervals, give a folder of more runs for each side.";
     }
     page.blank();
@@ -84,6 +85,7 @@ fn table(page: &mut Page, rows: &[&Row], name_width: usize) {
         let calls = side?.calls?;
         Some(if calls.fract() == 0.0 { count(calls as u64) } else { format!("{calls:.1}") })
     };
+    let is_telling = |ratio: &Ratio| ratio.high / ratio.low < 100.0;
     let columns = [
         words("name", |row: &&Row| shortened(&row.name, name_width).into()),
         figure("calls", |row: &&Row| calls(row.after.or(row.before))),
@@ -94,7 +96,7 @@ fn table(page: &mut Page, rows: &[&Row], name_width: usize) {
             Some(format!("{sign}{}", duration(Nanos(row.change_ns.unsigned_abs()))))
         }),
         figure("ratio", |row: &&Row| Some(format!("{:.3}", row.ratio?.value))),
-        figure("interval", |row: &&Row| interval(&row.ratio?)),
+        figure("interval", |row: &&Row| interval(&row.ratio.filter(is_telling)?)),
         words("verdict", |row: &&Row| row.outcome.to_string()),
     ];
     page.table_with_notes(&columns, rows, |row| {
