@@ -157,7 +157,7 @@ def test_ranges_match_by_their_paths(record):
             time.sleep({})
     """
     before = record(script.format("old", 500, "load", 0.01))
-    diff = Diff(before, record(script.format("renamed", 700, "fetch", 1)))
+    diff = Diff(before, record(script.format("renamed", 700, "fetch", 1.5)))
     assert diff.changes("range_device") == {"backward": "slower", "backward / norm": "slower"}
     assert diff.rows("range_device")["backward / norm"]["path"] == ["backward", "norm"]
     on_host = diff.changes("range_host")

@@ -159,14 +159,15 @@ fn ranges(sides: Sides, kernels: &Times) -> Vec<Item> {
         device.launches = kernels.launches * share;
         let one_call = device.nanos()[0] / device.calls()[0];
         device.one_call_more = kernels.one_call_more.min(one_call);
-        [(Kind::RangeDevice, device), (Kind::RangeHost, uncounted(of(|range| range.host), 1.0))]
-            .map(|(kind, times)| Item {
-                kind,
-                name: path.join(" / "),
-                symbol: None,
-                path: Some(path.clone()),
-                times,
-            })
+        let mut host = uncounted(of(|range| range.host), 1.0);
+        host.launches = host.calls()[0];
+        [(Kind::RangeDevice, device), (Kind::RangeHost, host)].map(|(kind, times)| Item {
+            kind,
+            name: path.join(" / "),
+            symbol: None,
+            path: Some(path.clone()),
+            times,
+        })
     };
     paths.into_iter().flat_map(both).collect()
 }

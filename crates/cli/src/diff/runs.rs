@@ -11,12 +11,14 @@ use kernscope_format::Nanos;
 use kernscope_render::bench::interval;
 use kernscope_render::csv::{Table, inert};
 use kernscope_render::{Page, figure, words};
+use unicode_width::UnicodeWidthStr;
 
 use super::{bounds, tally};
 
 pub const MIN_SHARE: f64 = 0.005;
 const TOP: usize = 15;
 const FIGURES_WIDTH: usize = 70;
+const WHOLE_PATH_WIDTH: usize = 300;
 
 #[derive(Clone, Copy)]
 pub struct Layout {
@@ -36,29 +38,18 @@ pub fn tables(page: &mut Page, diff: &RunDiff, layout: Layout, limits: [f64; 2])
         (Kind::RangeDevice, "Ranges on the device"),
         (Kind::RangeHost, "Ranges on the host"),
     ] {
-        let mut rows: Vec<_> =
-            diff.rows.iter().filter(|row| row.kind == kind).enumerate().collect();
+        let mut rows: Vec<_> = diff.rows.iter().filter(|row| row.kind == kind).collect();
         if rows.is_empty() {
             continue;
         }
-        let remark = if kind == Kind::Total {
-            format!("({} before, {} after)", counted(diff.runs[0] as u64, "run"), diff.runs[1])
-        } else {
-            let (all, top) = (rows.len(), layout.top.unwrap_or(TOP));
-            let unlisted = all.saturating_sub(top) as u64;
-            let more = if unlisted > 0 {
-                format!("; {} not listed", count(unlisted))
-            } else {
-                String::new()
-            };
-            let counts = tally(rows.iter().map(|(_, row)| row.outcome));
-            rows.sort_by_key(|&(_, row)| Reverse(row.outcome.max(Change::Same)));
-            rows.truncate(top);
-            rows.sort_by_key(|&(place, _)| place);
-            format!("({counts}{more})")
+        let remark = match kind {
+            Kind::Total => {
+                format!("{} before, {} after", counted(diff.runs[0] as u64, "run"), diff.runs[1])
+            }
+            _ => keep_first(&mut rows, layout.top.unwrap_or(TOP)),
         };
-        page.heading(title, &remark);
-        table(page, &Vec::from_iter(rows.into_iter().map(|(_, row)| row)), layout.name_width);
+        page.heading(title, &format!("({remark})"));
+        table(page, &rows, layout.name_width);
     }
     let verdict = match diff.outcome {
         Outcome::Slower => "Something is slower",
@@ -77,6 +68,18 @@ pub fn tables(page: &mut Page, diff: &RunDiff, layout: Layout, limits: [f64; 2])
     }
     page.blank();
     page.paragraph("", &text);
+}
+
+/// Keeps those of most interest, and says what all of them came to.
+fn keep_first(rows: &mut Vec<&Row>, most: usize) -> String {
+    let mut counts = tally(rows.iter().map(|row| row.outcome));
+    if rows.len() > most {
+        counts += &format!("; {} not listed", count((rows.len() - most) as u64));
+        rows.sort_by_key(|row| Reverse(row.outcome.max(Change::Same)));
+        rows.truncate(most);
+        rows.sort_by_key(|row| Reverse(row.change_ns.unsigned_abs()));
+    }
+    counts
 }
 
 fn table(page: &mut Page, rows: &[&Row], name_width: usize) {
@@ -99,14 +102,20 @@ fn table(page: &mut Page, rows: &[&Row], name_width: usize) {
         figure("interval", |row: &&Row| interval(&row.ratio.filter(is_telling)?)),
         words("verdict", |row: &&Row| row.outcome.to_string()),
     ];
-    page.table_with_notes(&columns, rows, |row| {
-        let each = row.per_call.filter(|_| row.outcome != Change::Negligible)?;
+    let per_call = |row: &Row| {
+        let (each, before) = (row.per_call?, calls(row.before)?);
         let within = interval(&each).map(|it| format!(" ({it})")).unwrap_or_default();
-        let before = calls(row.before)?;
         Some(format!(
             "Calls before: {before}. A call takes {:.3} times as long{within}.",
             each.value
         ))
+    };
+    page.table_with_notes(&columns, rows, |row| {
+        // Cut short, a path may lose all that tells it from the next.
+        let is_cut = row.path.is_some() && row.name.width() > name_width;
+        let path = is_cut.then(|| shortened(&row.name, WHOLE_PATH_WIDTH).into_owned());
+        let per_call = per_call(row).filter(|_| row.outcome != Change::Negligible);
+        path.into_iter().chain(per_call).reduce(|path, per_call| format!("{path}. {per_call}"))
     });
 }
 
