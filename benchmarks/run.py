@@ -16,9 +16,11 @@ from pathlib import Path
 import programs
 from bench import Bench, Tool, compare, figure, print_memory, print_report_speed, resident_mb
 from counters import counters, exact, fitting
+from export import export
 from hotspots import hotspots
 from programs import WORKLOADS
 from ranges import ranges, ranks
+from windows import profile, sampled_gpt, sampled_storm, sampled_training
 
 POCL_BASIC = {"POCL_DEVICES": "basic"}
 MEMORY_TITLE = "the greatest resident memory in each quarter of the run, MB"
@@ -172,9 +174,10 @@ def long_run(bench: Bench) -> None:
 
 def main() -> None:
     on_gpu = [storm, summary, gpt, disk, memory, counters, exact, hotspots, harness, verdicts]
-    on_cpu = [opencl, long_run, fitting, ranges, ranks]
+    on_gpu += [sampled_storm, sampled_gpt, sampled_training, profile]
+    on_cpu = [opencl, long_run, fitting, ranges, ranks, export]
     by_name = {benchmark.__name__: benchmark for benchmark in on_gpu + on_cpu}
-    listing = "\n".join(f"  {name:10}{benchmark.__doc__}" for name, benchmark in by_name.items())
+    listing = "\n".join(f"  {name:18}{benchmark.__doc__}" for name, benchmark in by_name.items())
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter
     )

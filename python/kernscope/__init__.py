@@ -11,6 +11,7 @@ Triton, CuPy, JAX and pyopencl, and needs none of them.
 from ._bench import Comparison, Measurement, Options, Subject, bench, compare, do_bench, save
 from ._devices import Device, Status, devices
 from ._native import VERSION, Error
+from ._profile import Profile, profile
 from ._ranges import Range, mark, switch_kokkos
 from ._run import Run, read
 from ._suite import Skip, Suite, pow2
@@ -25,6 +26,7 @@ __all__ = [
     "KernelTimer",
     "Measurement",
     "Options",
+    "Profile",
     "Range",
     "Reading",
     "Run",
@@ -39,6 +41,7 @@ __all__ = [
     "do_bench",
     "mark",
     "pow2",
+    "profile",
     "read",
     "save",
     "switch_kokkos",

@@ -59,12 +59,17 @@ def scripted(standin, tmp_path):
 
 
 @pytest.fixture
-def cuda(scripted, profile):
-    def run(script, status=0, **options):
+def cuda_with(scripted, profile_with):
+    def run(flags, script, status=0, **options):
         command, environment = scripted(script, **options)
-        return profile(*command, env=environment, status=status)
+        return profile_with(flags, *command, env=environment, status=status)
 
     return run
+
+
+@pytest.fixture
+def cuda(cuda_with):
+    return functools.partial(cuda_with, [])
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ use kernscope_format::{Identity, Notice, NoticeKind, Process, Run};
 use serde::Serialize;
 
 use crate::units::{count, counted, moment};
+use crate::windows::Windows;
 
 /// Counts of device work: kernels and transfers.
 #[derive(Debug, Default, Serialize)]
@@ -29,6 +30,7 @@ pub struct Reading {
     pub completeness: Completeness,
     pub unreadable_work: u64,
     pub unreadable_others: u64,
+    pub windows: Option<Windows>,
 }
 
 /// At most this many processes or files are named in one notice.
@@ -54,7 +56,7 @@ pub fn assess(
     here: &Identity,
     reading: Reading,
 ) -> (Completeness, Vec<Notice>) {
-    let Reading { mut completeness, unreadable_work, unreadable_others } = reading;
+    let Reading { mut completeness, unreadable_work, unreadable_others, windows } = reading;
     let is_chosen = |process: &&Process| {
         !process.is_agent() || pid.is_none_or(|pid| pid == process.identity.pid)
     };
@@ -149,7 +151,12 @@ pub fn assess(
     add(!ended.is_empty(), NoticeKind::EndedAbruptly, format!("{message}: {ended}."));
 
     notices.extend(missing_ranks(run));
-    let is_explained = notices.iter().any(|notice| notice.kind.means_incomplete());
+    // A profile of the program's own making is a window by definition.
+    let has_launcher = run.processes.iter().any(|process| process.launch.is_some());
+    notices.extend(windows.filter(|it| has_launcher || it.is_sampled()).map(Windows::notice));
+    let is_explained = notices
+        .iter()
+        .any(|notice| notice.kind.means_incomplete() || notice.kind == NoticeKind::Windows);
     if completeness.timed + completeness.replayed == 0 {
         notices.extend(why_empty(run, is_explained));
     }

@@ -3,10 +3,12 @@
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
-use kernscope_format::{GridUnit, Metric, Nanos, Op, OpId, QueueId, Run, Work};
+use kernscope_format::{GridUnit, Metric, Nanos, Op, OpId, QueueId, Run, Total, Work};
 use serde::Serialize;
 
-use crate::counters::{Counters, Launches, Missing, Reading, SampledDevice, Verdict, mixtures};
+use crate::counters::{
+    Counters, Estimate, Launches, Missing, Reading, SampledDevice, Verdict, mixtures,
+};
 use crate::devices::Devices;
 use crate::distribution::Distribution;
 use crate::hotspots::HotLine;
@@ -14,6 +16,7 @@ use crate::names::{plain_name, text};
 use crate::occupancy::Occupancy;
 use crate::selection::{Grouping, Order, Selection};
 use crate::tree::Labels;
+use crate::windows::Scaled;
 
 /// The statistics are of the timed calls, and absent if there were none.
 #[derive(Debug, Serialize)]
@@ -33,6 +36,9 @@ pub struct KernelRow {
     pub min_ns: Option<Nanos>,
     pub max_ns: Option<Nanos>,
     pub p99_ns: Option<Nanos>,
+    /// Present if its calls and its total are scaled up from samples.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sampled: Option<Sampled>,
     /// Present if all the calls had one shape.
     pub shape: Option<Shape>,
     pub occupancy: Option<Occupancy>,
@@ -50,6 +56,15 @@ pub struct KernelRow {
     pub stream: Option<u32>,
     #[serde(skip)]
     pub durations: Distribution,
+}
+
+/// With 95% intervals.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Sampled {
+    pub seen_calls: u64,
+    pub calls: Estimate,
+    pub total_ns: Estimate,
+    pub share: Estimate,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -95,8 +110,23 @@ struct Group<'run> {
     durations: Distribution,
     untimed: u64,
     replayed: Launches,
+    /// What `durations` stand for, and how many deviations make an interval.
+    scaled: Option<(Scaled, f64)>,
+    /// Of the calls whose records were dropped.
+    dropped: Option<Total>,
     /// Its ops, each with a queue that it ran on.
     members: Vec<(usize, OpId, QueueId)>,
+}
+
+impl Group<'_> {
+    /// Its calls and their time, seen or not.
+    fn whole(&self) -> (u64, Nanos) {
+        let seen = (self.durations.count, self.durations.total);
+        let (calls, time) = self
+            .scaled
+            .map_or(seen, |(it, _)| (it.calls.round() as u64, Nanos(it.time.round() as u64)));
+        self.dropped.map_or((calls, time), |it| (calls.saturating_add(it.calls), time + it.time))
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -155,6 +185,33 @@ impl<'a, 'run> Kernels<'a, 'run> {
         self.groups[group as usize].untimed += 1;
     }
 
+    pub fn add_total(&mut self, process: usize, total: &Total) {
+        let group = match total.seen {
+            0 => self.group(process, total.op, None) as usize,
+            _ => self.count(process, total.op, total.queue, total.time),
+        };
+        let group = &mut self.groups[group];
+        group.untimed =
+            group.untimed.saturating_add(total.untimed).saturating_add(total.unfinished);
+        if total.seen > 0 {
+            group.dropped.get_or_insert_default().absorb(total);
+        }
+    }
+
+    /// Of work that has been added.
+    pub fn group_of(&mut self, process: usize, work: &Work) -> u32 {
+        self.count(process, work.op, work.queue, Nanos(0)) as u32
+    }
+
+    pub fn scale(&mut self, group: u32, scaled: Scaled, deviations: f64) {
+        self.groups[group as usize].scaled = Some((scaled, deviations));
+    }
+
+    /// Of all kernels.
+    pub fn total(&self) -> Nanos {
+        self.groups.iter().map(|group| group.whole().1).sum()
+    }
+
     /// Adds to an op's time, and gives its group.
     #[inline]
     fn count(&mut self, process: usize, op: OpId, queue: QueueId, time: Nanos) -> usize {
@@ -205,6 +262,8 @@ impl<'a, 'run> Kernels<'a, 'run> {
                 durations: Distribution::default(),
                 untimed: 0,
                 replayed: Launches::default(),
+                scaled: None,
+                dropped: None,
                 members: Vec::new(),
             });
             self.groups.len() as u32 - 1
@@ -249,7 +308,7 @@ impl<'a, 'run> Kernels<'a, 'run> {
     ) -> Vec<(&'run [u8], KernelRow)> {
         let occupancies: Vec<_> = self.groups.iter().map(|group| self.occupancy(group)).collect();
         let extras = occupancies.into_iter().zip(self.readings(sampled));
-        let all = self.groups.iter().map(|group| group.durations.total).sum();
+        let all = self.total();
         let mut verdicts = HashMap::default();
         let mut is_kept = |symbol| {
             selection.kernel.is_none()
@@ -260,7 +319,28 @@ impl<'a, 'run> Kernels<'a, 'run> {
         };
         let row =
             |(group, (occupancy, reading)): (Group<'run>, (_, Option<Result<Reading, _>>))| {
-                let Group { key, only_shape, mut durations, untimed, replayed, .. } = group;
+                let (calls, total_ns) = group.whole();
+                let Group {
+                    key,
+                    only_shape,
+                    mut durations,
+                    untimed,
+                    replayed,
+                    scaled,
+                    dropped,
+                    ..
+                } = group;
+                let share = total_ns.share_of(all);
+                let sampled = scaled.map(|(scaled, deviations)| {
+                    let values = [calls as f64, total_ns.0 as f64, share.unwrap_or(0.0)];
+                    let [calls, total_ns, share] = scaled.intervals(deviations, values);
+                    Sampled {
+                        seen_calls: durations.count + dropped.map_or(0, |it| it.seen),
+                        calls,
+                        total_ns,
+                        share,
+                    }
+                });
                 let counters_missing =
                     reading.as_ref().and_then(|reading| reading.as_ref().err().copied());
                 let (reading, total) =
@@ -269,14 +349,15 @@ impl<'a, 'run> Kernels<'a, 'run> {
                     name: String::new(),
                     symbol: text(key.symbol),
                     labels: labels.of(key.symbol),
-                    calls: durations.count,
+                    calls,
                     untimed,
                     replayed: replayed.count,
-                    total_ns: durations.total,
-                    share: durations.total.share_of(all),
+                    total_ns,
+                    share,
+                    sampled,
                     median_ns: durations.median(),
-                    min_ns: durations.min(),
-                    max_ns: durations.max(),
+                    min_ns: durations.min().into_iter().chain(dropped.map(|it| it.least)).min(),
+                    max_ns: durations.max().max(dropped.map(|it| it.greatest)),
                     p99_ns: durations.p99(),
                     shape: only_shape,
                     occupancy,

@@ -21,6 +21,7 @@ mod kernels;
 mod memory;
 mod names;
 mod occupancy;
+mod pass;
 mod report;
 mod rows;
 mod selection;
@@ -30,6 +31,7 @@ pub mod tracks;
 mod transfers;
 mod tree;
 pub mod units;
+mod windows;
 
 pub use calls::CallRow;
 pub use collectives::Collectives;
@@ -38,7 +40,7 @@ pub use counters::{Counters, Estimate, Figure, Missing, SamplingRow, Verdict, Ve
 pub use findings::{Finding, FindingKind};
 pub use gaps::{Cause, GapRow};
 pub use hotspots::{HotLine, HotLines};
-pub use kernels::{KernelRow, Shape};
+pub use kernels::{KernelRow, Sampled, Shape};
 pub use names::{printable, shortened};
 pub use occupancy::{Limiter, Occupancy};
 pub use report::{DeviceRow, ProcessRow, Report, Window};
@@ -49,6 +51,8 @@ pub use transfers::{TransferRow, transfer_label};
 pub use tree::{
     Direction, Member, Node, Origin, Ranks, SpaceRow, Span, Spans, Spread, TreeView, ViewRow,
 };
+
+pub use windows::{Windows, totals};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -1,32 +1,29 @@
 //! Where the device time of a run went. Its fields are the JSON report's.
 
 use std::collections::HashMap;
-use std::ops::Range;
 
-use kernscope_format::{
-    Exit, Identity, Merge, Metric, Nanos, Notice, OpKind, Run, Time, Untimed, Work,
-};
+use kernscope_format::{Exit, Identity, Nanos, Notice, OpKind, Run, Time};
 use serde::Serialize;
 
-use crate::calls::{CallRow, CallTotals, Calls};
+use crate::calls::CallRow;
 use crate::collectives::{Collectives, collectives};
-use crate::completeness::{self, Completeness, Reading};
+use crate::completeness::{self, Completeness};
 use crate::counters::{self, SampledDevice, SamplingRow};
 use crate::devices::Devices;
 use crate::findings::{Finding, findings};
 use crate::gaps::{GapRow, cause_of};
 use crate::hotspots::{HotLines, Hotspots};
-use crate::kernels::{KernelRow, Kernels};
+use crate::kernels::KernelRow;
 use crate::memory::{self, Peaks};
 use crate::names::ShortNames;
+use crate::pass::Pass;
 use crate::selection::{Selection, SelectionError};
 use crate::timeline::{Gap, Idle, Neighbour, Timeline};
-use crate::transfers::{TransferRow, Transfers, transfer_label};
+use crate::transfers::{TransferRow, transfer_label};
 use crate::tree::{Node, SpaceRow, Tree};
+use crate::windows::{Scaled, Windows};
 
 const SCHEMA: u32 = 1;
-/// A launch matters to a gap only if it was recent.
-const LAUNCHES_REMEMBERED: usize = 1 << 13;
 /// Short names are made distinct among the listed kernels, and at least this many of the first.
 const LEAST_NAMED: usize = 1000;
 
@@ -37,12 +34,16 @@ pub struct Report {
     pub command: Vec<String>,
     pub exit: Option<Exit>,
     pub window: Window,
+    /// Absent if it always recorded.
+    pub windows: Option<Windows>,
     pub completeness: Completeness,
     pub notices: Vec<Notice>,
     pub findings: Vec<Finding>,
     pub processes: Vec<ProcessRow>,
     pub devices: Vec<DeviceRow>,
     pub kernels: Vec<KernelRow>,
+    /// The base of their shares.
+    pub kernel_total_ns: Nanos,
     /// The selected kernels that [`Selection::top`] leaves out.
     pub unlisted_kernels: usize,
     pub unlisted_kernel_ns: Nanos,
@@ -82,8 +83,10 @@ pub struct DeviceRow {
     pub index: usize,
     pub name: String,
     pub host: String,
-    /// From the start of its first work to the end of its last.
+    /// Of its first work, and of its last.
     pub start_ns: Time,
+    pub end_ns: Time,
+    /// From the one to the other, less what lies between windows.
     pub span_ns: Nanos,
     /// With any work running. Overlapping work counts once.
     pub busy_ns: Nanos,
@@ -107,132 +110,29 @@ pub struct DeviceRow {
     pub collectives: Option<Collectives>,
 }
 
-/// The one pass over a run's work and calls.
-struct Pass<'a, 'run> {
-    run: &'run Run,
-    devices: &'a Devices<'run>,
-    window: Range<Time>,
-    only_device: Option<usize>,
-    timelines: Vec<Timeline>,
-    kernels: Kernels<'a, 'run>,
-    transfers: Transfers,
-    call_totals: CallTotals<'run>,
-    reading: Reading,
-}
-
-impl Pass<'_, '_> {
-    /// `processes` must be sorted, and share their devices with no others.
-    fn read_work(&mut self, processes: &[usize]) {
-        let new_calls = |&process: &usize| {
-            Calls::new(self.run, process, self.window.clone(), LAUNCHES_REMEMBERED)
-        };
-        let mut all_calls: Vec<_> = processes.iter().map(new_calls).collect();
-        let mut merge = Merge::<Work>::new(self.run, processes, self.window.clone());
-        while let Some((process, works)) = merge.next_events() {
-            let calls = &mut all_calls[processes.partition_point(|&other| other < process)];
-            self.add_work(process, works, calls);
-        }
-        self.reading.unreadable_work += merge.unreadable();
-        for (calls, &process) in all_calls.into_iter().zip(processes) {
-            self.reading.unreadable_others +=
-                calls.finish(self.run, process, &mut self.call_totals);
-        }
-    }
-
-    /// Apart from its caller, so that the compiler keeps its values in registers.
-    #[inline(never)]
-    fn add_work(&mut self, process: usize, works: &[Work], calls: &mut Calls) {
-        let (ops, of_queue) =
-            (&self.run.processes[process].definitions.ops[..], &self.devices.of_queue[process][..]);
-        let from = works.partition_point(|work| work.start < self.window.start);
-        let to = works.partition_point(|work| work.start < self.window.end).max(from);
-        for on_one_queue in works[from..to].chunk_by(|a, b| a.queue == b.queue) {
-            let device = of_queue[on_one_queue[0].queue.index()];
-            if self.only_device.is_some_and(|only| only != device) {
-                continue;
-            }
-            let timeline = &mut self.timelines[device];
-            for work in on_one_queue {
-                let op = &ops[work.op.index()];
-                timeline.add(process, work, op.kind, op.pageable, calls);
-                match op.kind {
-                    OpKind::Kernel => self.kernels.add(process, work),
-                    _ => self.transfers.add(op, work),
-                }
-            }
-        }
-    }
-
-    /// Untimed work is left out only if it was noticed, and so must have run, before the window.
-    fn read_untimed(&mut self, processes: &[usize]) {
-        let mut merge = Merge::<Untimed>::new(self.run, processes, self.window.start..Time::MAX);
-        while let Some((process, events)) = merge.next_events() {
-            for event in events.iter().filter(|event| event.noticed >= self.window.start) {
-                let counts = &mut self.reading.completeness;
-                *(if event.unfinished { &mut counts.unfinished } else { &mut counts.untimed }) += 1;
-                match &self.run.processes[process].definitions.ops[event.op.index()] {
-                    op if op.kind == OpKind::Kernel => self.kernels.add_untimed(process, event.op),
-                    op => self.transfers.add_untimed(op),
-                }
-            }
-        }
-        self.reading.unreadable_work += merge.unreadable();
-    }
-
-    fn read_replayed(&mut self, process: usize) {
-        let mut merge = Merge::<Metric>::new(self.run, &[process], self.window.clone());
-        let mut add = |launch: &[Metric]| {
-            let device = self.devices.of_queue[process][launch[0].queue.index()];
-            if self.window.contains(&launch[0].time)
-                && self.only_device.is_none_or(|only| only == device)
-            {
-                self.reading.completeness.replayed += 1;
-                self.kernels.add_replayed(process, launch);
-            }
-        };
-        // A launch's rows may lie in two chunks.
-        let mut launch = Vec::<Metric>::new();
-        while let Some((_, rows)) = merge.next_events() {
-            for &row in rows {
-                if launch.first().is_some_and(|first| first.time != row.time) {
-                    add(&std::mem::take(&mut launch));
-                }
-                launch.push(row);
-            }
-        }
-        if !launch.is_empty() {
-            add(&launch);
-        }
-        self.reading.unreadable_others += merge.unreadable();
-    }
-}
-
 impl Report {
     /// `here` is the reading process.
     pub fn new(run: &Run, selection: &Selection, here: &Identity) -> Result<Self, SelectionError> {
         let (window, processes) = (selection.window(run)?, selection.processes(run)?);
         let devices = Devices::new(run, selection)?;
-        let mut pass = Pass {
-            run,
-            devices: &devices,
-            window: window.clone(),
-            only_device: selection.device,
-            timelines: devices.all.iter().map(|_| Timeline::new(selection.gaps)).collect(),
-            kernels: Kernels::new(run, &devices, selection.grouping),
-            transfers: Transfers::default(),
-            call_totals: CallTotals::default(),
-            reading: Reading::default(),
-        };
-        devices.independent_sets(&processes).iter().for_each(|set| pass.read_work(set));
-        pass.read_untimed(&processes);
-        processes.iter().for_each(|&process| pass.read_replayed(process));
-        let Pass { timelines, kernels, transfers, call_totals, mut reading, .. } = pass;
-        let (peaks, unreadable) = memory::peaks(run, &processes, &devices, &window);
+        let windows = Windows::of(run, &processes, &window);
+        let is_sampled = windows.is_some_and(Windows::is_sampled);
+        let pass = Pass::over(run, selection, &devices, (&processes, &window), is_sampled);
+        let Pass {
+            timelines, kernels, transfers, call_totals, mut reading, scaled_devices, ..
+        } = pass;
+        let is_whole = windows.is_none() && run.trimmed_until(&processes).is_none();
+        // What was allocated at other times is not known.
+        let allocators = if is_whole { &processes[..] } else { &[] };
+        let (peaks, unreadable) = memory::peaks(run, allocators, &devices, &window);
         reading.unreadable_others += unreadable;
-        reading.completeness.timed = timelines.iter().map(|t| t.kernels + t.transfers).sum();
+        reading.windows = windows;
         let (completeness, mut notices) = completeness::assess(run, selection.pid, here, reading);
+        notices.extend(pass.notices);
 
         let mut tree = Tree::new(run, selection, &devices, &processes, &window);
+        // A range may have lost its start.
+        tree.notices.retain(|_| pass.trimmed_until.is_none());
         notices.append(&mut tree.notices);
         let collectives = collectives(run, &processes, &devices, &window);
 
@@ -242,11 +142,18 @@ impl Report {
         let row = |index| {
             let sampling =
                 sampled.iter().find(|device| device.index == index).map(|d| d.row.clone());
-            Some(DeviceRow {
+            let mut row = DeviceRow {
                 sampling,
                 collectives: collectives[index],
                 ..device_row(index, &devices, &timelines[index], peaks[index])?
-            })
+            };
+            if let Some(windows) = windows.filter(|_| is_sampled) {
+                let parts = [true, false].map(|is_kernel| {
+                    scaled_devices.get(&(index, is_kernel)).copied().unwrap_or_default()
+                });
+                row.scale(parts, windows);
+            }
+            Some(row)
         };
         let devices: Vec<_> = (0..timelines.len()).filter_map(row).collect();
         if selection.has_details {
@@ -257,6 +164,7 @@ impl Report {
         findings.retain(|_| completeness.replayed == 0);
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.time_ns));
 
+        let kernel_total_ns = kernels.total();
         let mut kernels = kernels.rows(selection, &processes, &sampled, &tree.labels);
         let gaps = longest_gaps(&timelines, selection.gaps);
         let op_of = |(process, op): Neighbour| {
@@ -297,8 +205,10 @@ impl Report {
                 from_ns: selection.from.map(|_| window.start),
                 to_ns: selection.to.map(|_| window.end),
             },
+            windows,
             completeness,
             notices,
+            kernel_total_ns,
             findings,
             processes: processes.iter().map(|&process| process_row(run, process)).collect(),
             devices,
@@ -355,12 +265,13 @@ fn device_row(
     peaks: Peaks,
 ) -> Option<DeviceRow> {
     let start = timeline.first?;
-    let span = timeline.last() - start;
+    let span = timeline.last() - start - timeline.unrecorded;
     Some(DeviceRow {
         index,
         name: devices.all[index].name.into(),
         host: devices.all[index].host.into(),
         start_ns: start,
+        end_ns: timeline.last(),
         span_ns: span,
         busy_ns: timeline.busy(),
         idle_ns: span - timeline.busy(),
@@ -376,6 +287,35 @@ fn device_row(
         sampling: None,
         collectives: None,
     })
+}
+
+impl DeviceRow {
+    /// From what was seen in samples to all of its kernels and transfers.
+    fn scale(&mut self, [kernels, transfers]: [Scaled; 2], windows: Windows) {
+        let factor = |parts: &[Scaled]| {
+            parts.iter().map(|it| it.time).sum::<f64>()
+                / parts.iter().map(|it| it.seen_time).sum::<Nanos>().0.max(1) as f64
+        };
+        let (of_kernels, of_transfers, of_all) =
+            (factor(&[kernels]), factor(&[transfers]), factor(&[kernels, transfers]));
+        // The work began before the first window that has some, and went on after the last.
+        let sampled = windows.recorded_ns + windows.estimated_ns;
+        let span = (self.end_ns - self.start_ns + Nanos(sampled.0 / windows.count.max(1)))
+            .min(sampled)
+            .max(self.span_ns);
+        let scaled = |time: Nanos, factor: f64| Nanos((time.0 as f64 * factor) as u64).min(span);
+        (self.kernels, self.transfers) =
+            (kernels.calls.round() as u64, transfers.calls.round() as u64);
+        (self.span_ns, self.busy_ns) = (span, scaled(self.busy_ns, of_all));
+        self.kernel_total_ns = Nanos(kernels.time as u64);
+        self.kernel_busy_ns = scaled(self.kernel_busy_ns, of_kernels).min(self.busy_ns);
+        for time in [&mut self.exposed_transfer_ns, &mut self.pageable_transfer_ns] {
+            *time = scaled(*time, of_transfers);
+        }
+        let seen_idle = std::mem::replace(&mut self.idle_ns, span - self.busy_ns);
+        self.idle.scale(of_all, of_all.min(self.idle_ns.share_of(seen_idle).unwrap_or(0.0)));
+        self.collectives = None;
+    }
 }
 
 fn process_row(run: &Run, process: usize) -> ProcessRow {

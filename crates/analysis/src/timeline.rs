@@ -27,6 +27,20 @@ pub struct Idle {
     pub queued_gaps: u64,
 }
 
+impl Idle {
+    pub fn scale(&mut self, of_counts: f64, of_times: f64) {
+        for (time, gaps) in [
+            (&mut self.launching_ns, &mut self.launching_gaps),
+            (&mut self.after_wait_ns, &mut self.after_wait_gaps),
+            (&mut self.host_ns, &mut self.host_gaps),
+            (&mut self.queued_ns, &mut self.queued_gaps),
+        ] {
+            (time.0, *gaps) =
+                ((time.0 as f64 * of_times) as u64, (*gaps as f64 * of_counts) as u64);
+        }
+    }
+}
+
 /// An op of a process.
 pub type Neighbour = (usize, OpId);
 
@@ -71,6 +85,10 @@ pub struct Timeline {
     pub pageable_time: Nanos,
     /// Longest first.
     pub longest_gaps: Vec<Gap>,
+    /// The gaps that lie between windows.
+    pub unrecorded: Nanos,
+    /// The windows that have yet to show work, last first.
+    pub openings: Vec<Time>,
     most_gaps: usize,
     busy: Union,
     /// Of all but the transfers to and from the host.
@@ -97,6 +115,7 @@ impl Timeline {
         let (start, end) = (work.start, work.end());
         if self.first.is_none() {
             self.first = Some(start);
+            self.enters_window(start);
         } else if start > self.busy.until {
             self.add_gap(process, work, calls.launch_of(work));
         }
@@ -118,7 +137,16 @@ impl Timeline {
     }
 
     #[inline]
+    fn enters_window(&mut self, launched: Time) -> bool {
+        std::iter::from_fn(|| self.openings.pop_if(|&mut opening| opening <= launched)).count() > 0
+    }
+
+    #[inline]
     fn add_gap(&mut self, process: usize, next: &Work, launch: Option<Launch>) {
+        if self.enters_window(launch.map_or(next.start, |launch| launch.end)) {
+            self.unrecorded += next.start - self.busy.until;
+            return;
+        }
         let (start, idle) = (self.busy.until, &mut self.idle);
         let duration = next.start - start;
         let was_queued = match launch {

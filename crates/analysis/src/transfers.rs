@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use kernscope_format::{Nanos, Op, OpKind, Work};
+use kernscope_format::{Nanos, Op, OpKind, Total, Work};
 use serde::Serialize;
+
+use crate::windows::Scaled;
 
 #[derive(Debug, Default, Serialize)]
 pub struct TransferRow {
@@ -55,6 +57,21 @@ impl Transfers {
         row.calls += 1;
         row.bytes = row.bytes.saturating_add(work.bytes);
         row.total_ns += work.duration;
+    }
+
+    pub fn add_total(&mut self, op: &Op, total: &Total) {
+        let row = self.row(op);
+        row.calls = row.calls.saturating_add(total.calls);
+        row.untimed = row.untimed.saturating_add(total.untimed).saturating_add(total.unfinished);
+        row.bytes = row.bytes.saturating_add(total.bytes);
+        row.total_ns += total.time;
+    }
+
+    /// Before any totals are added.
+    pub fn scale(&mut self, kind: OpKind, pageable: bool, scaled: Scaled) {
+        let row = self.row(&Op { kind, pageable, ..Op::default() });
+        (row.calls, row.bytes, row.total_ns) =
+            (scaled.calls.round() as u64, scaled.bytes as u64, Nanos(scaled.time as u64));
     }
 
     pub fn add_untimed(&mut self, op: &Op) {

@@ -67,10 +67,10 @@ fn of_runs(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
 }
 
 fn of_results(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
-    let Selection { from, to, device, pid, .. } = arguments.part.selection();
+    let Selection { from, to, device, pid, ranks, .. } = arguments.part.selection();
     ensure!(
-        (from, to, device, pid) == (None, None, None, None),
-        "--from, --to, --device and --pid choose part of a run, and {:?} is not one",
+        (from, to, device, pid) == (None, None, None, None) && ranks.is_empty(),
+        "--from, --to, --device, --pid and --rank choose part of a run, and {:?} is not one",
         arguments.first
     );
     let read = |path: &Path| -> Result<_> {

@@ -1,6 +1,7 @@
 //! The `kernscope` command.
 
 mod arguments;
+mod control;
 mod counters;
 mod demo;
 mod devices;
@@ -13,6 +14,7 @@ mod output;
 mod progress;
 mod render;
 mod source;
+mod top;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -31,6 +33,9 @@ fn main() -> ExitCode {
         Action::Run(run) => launch::run(&run),
         Action::Report(report) => render::report(&report).map(|()| ExitCode::SUCCESS),
         Action::Source(source) => source::show(&source).map(|()| ExitCode::SUCCESS),
+        Action::Start(start) => control::start(&start).map(|()| ExitCode::SUCCESS),
+        Action::Stop(stop) => control::stop(&stop).map(|()| ExitCode::SUCCESS),
+        Action::Top(top) => top::show(&top).map(|()| ExitCode::SUCCESS),
         Action::Html(html) => html::write(&html).map(|()| ExitCode::SUCCESS),
         Action::Export(export) => export::write(&export).map(|()| ExitCode::SUCCESS),
         Action::Completions { shell } => arguments::complete(shell).map(|()| ExitCode::SUCCESS),

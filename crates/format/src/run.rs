@@ -216,8 +216,22 @@ impl Run {
         self.bounds(Table::Edge)
     }
 
+    /// The end of the last work of those processes that only has totals.
+    pub fn trimmed_until(&self, processes: &[usize]) -> Option<Time> {
+        Some(
+            Self::bounds_of(processes.iter().map(|&index| &self.processes[index]), Table::Total)?.1,
+        )
+    }
+
     fn bounds(&self, table: Table) -> Option<(Time, Time)> {
-        let bounds = self.processes.iter().flat_map(|process| {
+        Self::bounds_of(self.processes.iter(), table)
+    }
+
+    fn bounds_of<'a>(
+        processes: impl Iterator<Item = &'a Process>,
+        table: Table,
+    ) -> Option<(Time, Time)> {
+        let bounds = processes.flat_map(|process| {
             let stored = process.segments.iter().filter_map(|s| s.bounds[table as usize]);
             stored.map(|(start, end)| (start.shifted(process.offset), end.shifted(process.offset)))
         });

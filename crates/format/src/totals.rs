@@ -37,6 +37,26 @@ row!(Total {
     Plain least, Plain greatest, Plain untimed, Plain unfinished,
 });
 
+impl Total {
+    /// Adds the counts of `more`.
+    pub fn absorb(&mut self, more: &Self) {
+        if more.seen > 0 {
+            self.least = if self.seen == 0 { more.least } else { self.least.min(more.least) };
+            self.greatest = self.greatest.max(more.greatest);
+        }
+        self.time += more.time;
+        for (sum, more) in [
+            (&mut self.calls, more.calls),
+            (&mut self.bytes, more.bytes),
+            (&mut self.seen, more.seen),
+            (&mut self.untimed, more.untimed),
+            (&mut self.unfinished, more.unfinished),
+        ] {
+            *sum = sum.saturating_add(more);
+        }
+    }
+}
+
 impl Event for Total {
     starts_at!(start);
 
@@ -53,6 +73,7 @@ impl Event for Total {
 /// A process's first segment of records, which nothing will be added to.
 pub struct Oldest {
     pub process: usize,
+    pub end: Time,
     /// How many of the process's segments go with it: itself, and its totals so far.
     segments: usize,
 }
@@ -65,9 +86,9 @@ impl Run {
                 it.segments.iter().enumerate().find(|(_, segment)| !segment.is_totals())?;
             let end = segment.bounds.iter().flatten().map(|&(_, end)| end.shifted(it.offset)).max();
             let is_closed = at + 1 < it.segments.len() || (end.is_some() && is_over(it));
-            is_closed.then_some((end, Oldest { process, segments: at + 1 }))
+            is_closed.then_some(Oldest { process, end: end.unwrap_or_default(), segments: at + 1 })
         });
-        candidates.min_by_key(|&(end, _)| end).map(|(_, oldest)| oldest)
+        candidates.min_by_key(|oldest| oldest.end)
     }
 
     /// From here on, it reads as if that process had nothing later.

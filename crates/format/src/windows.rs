@@ -17,8 +17,8 @@ pub(crate) const COMMAND_FILE: &str = "command.kwindow";
 codes! {
     /// How much of what is launched in some period gets recorded.
     Coverage {
-        Off = 0,
-        Whole = 1,
+        Whole = 0,
+        Off = 1,
         /// All, and it stands for the periods between too.
         Sample = 2,
         BetweenSamples = 3,

@@ -1,6 +1,6 @@
 //! Leaves its warm-up out of the profile. Run it under `kernscope run`, with an OpenCL device.
 
-use kernscope::{Agent, Backend};
+use kernscope::Agent;
 use kernscope_vendor::opencl::{Device, Queue};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -9,7 +9,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         queue.build(c"kernel void step_once(global ulong* n) { ++*n; }", [c"step_once"])?;
     let agent = Agent::attach()?;
 
-    agent.set_recording(Backend::OpenCl, false);
+    agent.set_recording(false);
     let counter = queue.upload(&[0])?;
     let steps = |count| {
         // SAFETY: the kernel takes one buffer, and stays within it.
@@ -18,7 +18,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     steps(3)?;
 
-    agent.set_recording(Backend::OpenCl, true);
+    agent.set_recording(true);
     steps(5)?;
     println!("flushed: {}", agent.flush());
     Ok(())

@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
 
-use kernscope_format::{AGENT_TABLE_SYMBOL, AGENT_TABLE_VERSION, AgentTable, Backend, Time};
+use kernscope_format::{AGENT_TABLE_SYMBOL, AGENT_TABLE_VERSION, AgentTable, Time};
 
 use crate::{AGENT_VARIABLE, Error, Libraries};
 
@@ -12,12 +12,12 @@ use crate::{AGENT_VARIABLE, Error, Libraries};
 ///
 /// ```no_run
 /// # fn load_model() {}
-/// use kernscope::{Agent, Backend};
+/// use kernscope::Agent;
 ///
 /// let agent = Agent::attach()?;
-/// agent.set_recording(Backend::Cuda, false);
+/// agent.set_recording(false);
 /// load_model();
-/// agent.set_recording(Backend::Cuda, true);
+/// agent.set_recording(true);
 /// # Ok::<(), kernscope::Error>(())
 /// ```
 #[derive(Clone, Copy)]
@@ -50,9 +50,9 @@ impl Agent {
         }
     }
 
-    /// Switches a backend that the program has already begun to use. Says whether it could.
-    pub fn set_recording(self, backend: Backend, on: bool) -> bool {
-        (self.0.enable)(backend, on)
+    /// As `kernscope start` and `stop` would, for this process alone. Says whether it has a launcher.
+    pub fn set_recording(self, on: bool) -> bool {
+        (self.0.set_recording)(on)
     }
 
     /// Stores the work that has finished. Says whether that was done within five seconds.

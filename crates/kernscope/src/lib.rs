@@ -22,6 +22,7 @@
 //! - [`KernelTimer`] is a stopwatch for kernels.
 //! - [`Device`] has a device's facts, state and settings.
 //! - [`Range`] names a part of a program for the profiler.
+//! - [`Profile`] records a part of the program as a run.
 //! - [`Agent`] switches recording in a program under `kernscope run`, and [`Libraries`] unpacks the
 //!   agent for a launcher.
 
@@ -32,6 +33,7 @@ mod device;
 mod error;
 mod event;
 mod libraries;
+mod profile;
 mod range;
 mod spirv;
 mod suite;
@@ -50,9 +52,10 @@ pub use kernscope_analysis::bench::{
     Environment, Flag, FlagKind, Measurement, Precision, Rates, Ratio, Refusal, Results, Sample,
     Seconds, Source, Summary, Timing, Verdict, quantile,
 };
-pub use kernscope_format::{Backend, KokkosSwitch, Nanos};
+pub use kernscope_format::{KokkosSwitch, Nanos};
 pub use kernscope_render::bench::{comparison as describe_comparison, measurement as describe};
 pub use libraries::{AGENT_VARIABLE, Libraries};
+pub use profile::{Profile, Recorded};
 pub use range::{Range, mark, switch_kokkos};
 pub use suite::{Benchmark, Case, Format, Instance, IntoAxisValue, Suite, Typed, save};
 pub use target::Target;

@@ -4,6 +4,7 @@
 
 mod bench;
 mod device;
+mod profile;
 mod range;
 mod run;
 mod stream;
@@ -52,6 +53,8 @@ mod _native {
     use super::bench::{Bench, Measurement, save};
     #[pymodule_export]
     use super::device::{Device, Setting, devices};
+    #[pymodule_export]
+    use super::profile::Profile;
     #[pymodule_export]
     use super::range::{Range, mark, switch_kokkos};
     #[pymodule_export]

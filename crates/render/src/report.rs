@@ -1,14 +1,14 @@
 //! The parts of a run's report that both the command and Python print.
 
 use kernscope_analysis::units::{count, counted, duration, percent};
-use kernscope_analysis::{KernelRow, Limiter, Occupancy, Report};
+use kernscope_analysis::{KernelRow, Limiter, Occupancy, Report, Sampled, Windows};
 use kernscope_format::{Nanos, Process, Run};
 
 use crate::page::{Page, figure, words};
 
 /// What the kernel table's figures take, with ten million calls.
 const FIGURES_WIDTH: usize = 60;
-/// With it, the figures are as wide as those of the counters.
+/// With it, the figures are as wide as those of the counters. A margin takes as much.
 const OCCUPANCY_WIDTH: usize = 6;
 
 pub fn name_width(page: &Page, run: &Run) -> usize {
@@ -16,7 +16,11 @@ pub fn name_width(page: &Page, run: &Run) -> usize {
         process.sampling.is_some() || process.devices.values().any(|it| it.limits.is_some())
     };
     let has_occupancy = run.processes.iter().any(is_wider);
-    page.width - FIGURES_WIDTH - if has_occupancy { OCCUPANCY_WIDTH } else { 0 }
+    let is_sampled =
+        run.processes.iter().flat_map(|it| &it.launch).any(|it| it.capture.sample.is_some());
+    page.width
+        - FIGURES_WIDTH
+        - OCCUPANCY_WIDTH * (usize::from(has_occupancy) + usize::from(is_sampled))
 }
 
 pub fn time(nanos: impl Into<Option<Nanos>>) -> Option<String> {
@@ -37,7 +41,7 @@ pub fn kernels(
         }
         return;
     }
-    let all = duration(report.devices.iter().map(|device| device.kernel_total_ns).sum());
+    let all = duration(report.kernel_total_ns);
     page.heading("Kernels", &format!("(share is of the {all} that all kernels sum to)"));
     let mut columns = vec![
         words("name", |row: &KernelRow| row.name.clone()),
@@ -49,6 +53,12 @@ pub fn kernels(
         figure("max", |row: &KernelRow| time(row.max_ns)),
         figure("p99", |row: &KernelRow| time(row.p99_ns)),
     ];
+    if report.windows.is_some_and(Windows::is_sampled) {
+        let margin = |it: Sampled| {
+            format!("{:.0}%", (100.0 * it.total_ns.margin() / it.total_ns.value).ceil())
+        };
+        columns.insert(3, figure("±", move |row: &KernelRow| row.sampled.map(margin)));
+    }
     let has_occupancy = rows.iter().any(|row| row.occupancy.is_some());
     if has_occupancy {
         columns.push(figure("occ", |row: &KernelRow| row.occupancy.map(occupancy)));

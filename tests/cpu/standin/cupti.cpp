@@ -46,7 +46,7 @@ static const auto& functions = *new std::map<int, const char*>{
     FUNCTION(cuMemcpyHtoD_v2), FUNCTION(cuMemAlloc_v2), FUNCTION(cuMemAllocManaged),
     FUNCTION(cuModuleLoadData), FUNCTION(cuMemCreate), FUNCTION(cuMemMap), FUNCTION(cuMemUnmap),
     FUNCTION(cuMemRelease), FUNCTION(cuCtxGetCurrent), FUNCTION(cuStreamBeginCapture_v2),
-    FUNCTION(cuStreamEndCapture)};
+    FUNCTION(cuStreamEndCapture), FUNCTION(cuProfilerStart), FUNCTION(cuProfilerStop)};
 
 static void close_buffer() {
   Buffer buffer = state.current;

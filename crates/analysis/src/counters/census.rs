@@ -20,9 +20,12 @@ pub struct Scope<'a> {
 impl<'a> Scope<'a> {
     /// With work from before the window, which may reach into it.
     pub fn work(&self) -> Merge<'a, Work> {
+        Merge::new(self.run, &self.users(), Time(0)..Time::MAX)
+    }
+
+    fn users(&self) -> Vec<usize> {
         let uses_it = |&process: &usize| self.devices.of_queue[process].contains(&self.device);
-        let processes: Vec<_> = (0..self.run.processes.len()).filter(uses_it).collect();
-        Merge::new(self.run, &processes, Time(0)..Time::MAX)
+        (0..self.run.processes.len()).filter(uses_it).collect()
     }
 
     pub fn is_here(&self, process: usize, work: &Work) -> bool {
@@ -48,6 +51,8 @@ pub struct Census {
     pub shape_of: Vec<Vec<u32>>,
     /// From the start of the window's first work to the end of its last.
     pub span: Range<Time>,
+    /// In a run with windows, from the first work of each to its last. Unrecorded work lies between.
+    pub recorded: Vec<Range<Time>>,
     pub kernel_time: Nanos,
     pub unsampled_kernel_time: Nanos,
     pub most_bytes_per_nanosecond: f64,
@@ -62,12 +67,19 @@ impl Census {
         census.name_shapes(scope.run);
         let covered = census.read_samples(scope);
         let (mut merge, mut covered) = (scope.work(), &covered[..]);
+        let mut openings =
+            crate::windows::openings(scope.run, &scope.users()).into_iter().peekable();
         while let Some((process, works)) = merge.next_events_until(scope.window.end) {
             let counts = |w: &&Work| scope.window.contains(&w.start) && scope.is_here(process, w);
             for work in works.iter().filter(counts) {
                 let shape = &mut census.shapes[census.shape_of[process][work.op.index()] as usize];
                 shape.time += work.duration.0 as f64;
                 census.span = census.span.start.min(work.start)..census.span.end.max(work.end());
+                if std::iter::from_fn(|| openings.next_if(|&it| it <= work.start)).count() > 0 {
+                    census.recorded.push(work.start..work.end());
+                } else if let Some(last) = census.recorded.last_mut() {
+                    last.end = last.end.max(work.end());
+                }
                 while covered.first().is_some_and(|part| part.end <= work.start) {
                     covered = &covered[1..];
                 }
@@ -81,6 +93,12 @@ impl Census {
             }
         }
         census
+    }
+
+    /// Whether every kernel that ran in that period has a record.
+    pub fn knows(&self, start: Time, end: Time) -> bool {
+        let before = self.recorded.partition_point(|it| it.start <= start).checked_sub(1);
+        self.recorded.is_empty() || before.is_some_and(|at| end <= self.recorded[at].end)
     }
 
     fn name_shapes(&mut self, run: &Run) {

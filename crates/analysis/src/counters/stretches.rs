@@ -129,6 +129,9 @@ impl Cutter<'_> {
         if end + self.offset + MARGIN_NS < span.start.0 as f64
             || start + self.offset - MARGIN_NS > span.end.0 as f64
             || end <= start
+            || !self
+                .census
+                .knows(Time((start + self.offset) as u64), Time((end + self.offset) as u64))
         {
             return;
         }

@@ -10,6 +10,7 @@ use super::paths::ROOT;
 use super::spaces::Spaces;
 use super::stacks::Stacks;
 use crate::rows::Rows;
+use crate::windows::Weights;
 
 /// Many more calls than can come between a launch and its work's start.
 const LAUNCHES_REMEMBERED: usize = 1 << 18;
@@ -79,7 +80,11 @@ impl<'run> Walk<'run> {
     ) -> Self {
         let process = &run.processes[index];
         let mut walk = Self::new(run, index, window.clone());
-        for work in Rows::new(run, index, window).filter(keeps) {
+        let weights = Weights::of(run, index, Time::MAX);
+        for mut work in Rows::new(run, index, window).filter(keeps) {
+            if let Some(weights) = &weights {
+                work.duration = Nanos((work.duration.0 as f64 * weights.at(work.start)) as u64);
+            }
             let op = &process.definitions.ops[work.op.index()];
             walk.add(&work, (op.kind == OpKind::Kernel).then_some(op.name));
         }

@@ -2,8 +2,8 @@
 
 use anyhow::{bail, ensure};
 use clap::{Args, ValueEnum};
-use kernscope_analysis::Bound;
-use kernscope_format::{Nanos, Time};
+
+use kernscope_format::Nanos;
 
 #[derive(Args, Default)]
 pub struct Ranges {
@@ -28,7 +28,7 @@ pub struct Counters {
     pub hotspots: bool,
     /// The time between samples, up to 10ms [default: 500us for --counters, for --hotspots
     /// 32us on NVIDIA and 1ms on AMD]
-    #[arg(long, value_name = "TIME", value_parser = period)]
+    #[arg(long, value_name = "TIME", value_parser = super::length)]
     period: Option<Nanos>,
     /// Exact mode passes over the first N matching launches of each process
     #[arg(long, value_name = "N")]
@@ -91,12 +91,5 @@ impl Counters {
             "--period needs plain --counters, or --hotspots"
         );
         Ok(wanted)
-    }
-}
-
-fn period(text: &str) -> Result<Nanos, &'static str> {
-    match text.parse() {
-        Ok(Bound::SinceStart(Time(nanos))) => Ok(Nanos(nanos)),
-        _ => Err("give a time, such as 250us"),
     }
 }

@@ -3,6 +3,7 @@
 mod diff;
 mod extras;
 mod selection;
+mod windows;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -18,6 +19,7 @@ use kernscope_analysis::Selection;
 use regex_lite::Regex;
 pub use selection::Choice;
 pub use selection::Part;
+pub use windows::{Windows, length};
 
 const CONTEXT_LINES: u32 = 2;
 
@@ -31,7 +33,10 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Action {
     /// Run a program, record its device work and print the summary to stderr
-    Run(Run),
+    Run(Box<Run>),
+    Start(crate::control::Start),
+    Stop(crate::control::Stop),
+    Top(crate::top::Arguments),
     /// Show a recorded run
     Report(Report),
     /// Show the source lines and instructions at which kernels spend their time
@@ -90,6 +95,8 @@ pub struct Run {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub windows: Windows,
     #[command(flatten)]
     pub counters: Counters,
     #[command(flatten)]

@@ -37,6 +37,7 @@ pub fn profile(demo: &Demo) -> Result<ExitCode> {
         &command,
         if is_kept { &demo.destination } else { &temporary },
         &Ranges::default(),
+        &Default::default(),
         counting,
     )?;
     if !status.success() {

@@ -110,7 +110,7 @@ pub fn has_rank_at_work(run: &Run, own: &Identity) -> bool {
     launchers.any(|other| is_other_rank(other, own) && is_at_work(other, own))
 }
 
-fn is_at_work(other: &Process, own: &Identity) -> bool {
+pub fn is_at_work(other: &Process, own: &Identity) -> bool {
     other.is_open() && other.identity.is_alive(own) != Some(false)
 }
 

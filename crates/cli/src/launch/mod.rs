@@ -1,5 +1,6 @@
 //! `kernscope run`.
 
+mod cap;
 mod directory;
 mod environment;
 mod rocm;
@@ -16,15 +17,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use kernscope::Libraries;
-use kernscope_format::{Exit, Identity, Launch, Note, Process, Run, Time, claim_summary};
+use kernscope_format::{Capture, Exit, Identity, Launch, Note, Process, Run, Time, claim_summary};
 use object::elf::{FileHeader64, PT_INTERP};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{Endianness, ReadCache};
 pub use witness::serve_as_witness;
 
-use crate::arguments::{self, Destination, Ranges};
+use crate::arguments::{self, Destination, Ranges, Windows};
 use crate::counters::Counting;
 use crate::{complain, render};
+pub use directory::is_at_work;
 use directory::{RunDirectory, has_rank_at_work};
 pub use rocm::try_loading as try_loading_rocm;
 use signals::Relay;
@@ -37,16 +39,21 @@ const NOT_FOUND: u8 = 127;
 
 pub fn run(arguments: &arguments::Run) -> Result<ExitCode> {
     let counting = Counting::begin(&arguments.counters, &arguments.choice, &arguments.command[0])?;
-    let (status, directory) =
-        match record(&arguments.command, &arguments.destination, &arguments.ranges, counting) {
-            Err(error) if error.is::<CannotStart>() => {
-                complain(&format!("{error:#}"));
-                let cause = error.downcast_ref::<std::io::Error>();
-                let is_missing = cause.is_some_and(|cause| cause.kind() == ErrorKind::NotFound);
-                return Ok(ExitCode::from(if is_missing { NOT_FOUND } else { NOT_EXECUTABLE }));
-            }
-            outcome => outcome?,
-        };
+    let (status, directory) = match record(
+        &arguments.command,
+        &arguments.destination,
+        &arguments.ranges,
+        &arguments.windows,
+        counting,
+    ) {
+        Err(error) if error.is::<CannotStart>() => {
+            complain(&format!("{error:#}"));
+            let cause = error.downcast_ref::<std::io::Error>();
+            let is_missing = cause.is_some_and(|cause| cause.kind() == ErrorKind::NotFound);
+            return Ok(ExitCode::from(if is_missing { NOT_FOUND } else { NOT_EXECUTABLE }));
+        }
+        outcome => outcome?,
+    };
     let summarise = |directory: &Path| {
         let run = Run::open(directory)?;
         match arguments.quiet || !speaks_for_job(&run) {
@@ -89,10 +96,13 @@ pub fn record(
     command: &[OsString],
     destination: &Destination,
     ranges: &Ranges,
+    windows: &Windows,
     mut counting: Option<Counting>,
 ) -> Result<(ExitStatus, Option<PathBuf>)> {
     let relay = Relay::start().context("cannot watch for signals")?;
+    let capture = windows.capture();
     let launch = Launch {
+        capture: capture.clone(),
         command: command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
         statically_linked: is_statically_linked(&command[0]).unwrap_or(false),
         extra: counting.as_ref().map(Counting::extra),
@@ -107,10 +117,17 @@ pub fn record(
     program.args(&command[1..]);
     if let (Some(directory), Ok(libraries)) = (&directory, &libraries) {
         environment::inject(&mut program, libraries, &directory.absolute, ranges);
+        program.env(Capture::VARIABLE, serde_json::to_string(&capture)?);
         counting.iter_mut().for_each(|it| it.direct(&mut program, &directory.absolute));
     }
-    let status = match relay.spawn(&mut program) {
-        Ok(child) => relay.wait(child)?,
+    let (status, _cap) = match relay.spawn(&mut program) {
+        Ok(child) => {
+            let cap = directory
+                .as_ref()
+                .zip(windows.max_disk)
+                .map(|(it, bytes)| cap::Cap::start(it.absolute.clone(), bytes));
+            (relay.wait(child)?, cap)
+        }
         Err(error) => {
             drop(counting);
             if let Some(directory) = directory {

@@ -9,7 +9,8 @@ use kernscope_render::csv::{Table, inert};
 use kernscope_render::{Page, figure, words};
 use unicode_width::UnicodeWidthStr;
 
-use super::sections::{identity, time};
+use super::sections::identity;
+use kernscope_render::report::time;
 
 /// The summary explains only so many verdicts.
 const MOST_EXPLAINED: usize = 5;

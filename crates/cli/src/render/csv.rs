@@ -41,7 +41,8 @@ pub fn write(report: &Report, view: View, out: impl Write) -> io::Result<()> {
 fn kernels(report: &Report, out: impl Write) -> io::Result<()> {
     let titles = "name calls total_ns share median_ns min_ns max_ns p99_ns untimed \
                   grid grid_unit block registers static_shared_bytes dynamic_shared_bytes local_bytes_per_thread \
-                  theoretical_occupancy_percent occupancy_limiter replayed device host pid rank stream symbol";
+                  theoretical_occupancy_percent occupancy_limiter replayed device host pid rank stream \
+                  calls_low calls_high total_ns_low total_ns_high share_low share_high symbol";
     Table::new(out, titles)?.all(report.kernels.iter().map(|row| {
         let (shape, process) = (row.shape, row.process.map(|index| &report.processes[index]));
         let times = (row.total_ns, row.share, row.median_ns, row.min_ns, row.max_ns, row.p99_ns);
@@ -70,6 +71,9 @@ fn kernels(report: &Report, out: impl Write) -> io::Result<()> {
             row.device,
             process,
             row.stream,
+            row.sampled.map_or([[None; 2]; 3], |it| {
+                [it.calls, it.total_ns, it.share].map(|it| [Some(it.low), Some(it.high)])
+            }),
             inert(&row.symbol),
         )
     }))

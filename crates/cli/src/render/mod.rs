@@ -145,7 +145,7 @@ where
 {
     let mut page = Page::for_stream(&stream);
     let mut defaults = Selection {
-        name_width: sections::name_width(&page, runs.0),
+        name_width: kernscope_render::report::name_width(&page, runs.0),
         has_details: matches!(view, View::Summary | View::Counters),
         ..Selection::default()
     };

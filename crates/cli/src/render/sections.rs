@@ -4,28 +4,17 @@ use std::path::Path;
 
 use kernscope_analysis::units::{bandwidth, bytes, count, counted, duration, moment, percent};
 use kernscope_analysis::{
-    CallRow, Cause, DeviceRow, GapRow, Grouping, KernelRow, Limiter, Occupancy, Report, Shape,
-    TransferRow, shortened, transfer_label,
+    CallRow, Cause, DeviceRow, GapRow, Grouping, KernelRow, Report, Shape, TransferRow, shortened,
+    transfer_label,
 };
-use kernscope_format::{CallClass, GridUnit, Nanos, Process, Run};
+use kernscope_format::{CallClass, GridUnit, Nanos, NoticeKind};
+use kernscope_render::report::{completeness, kernels, time, unlisted};
 use kernscope_render::{Page, figure, words};
 
 use super::counters;
 use crate::arguments::View;
 
-/// What the kernel table's figures take, with ten million calls.
-const FIGURES_WIDTH: usize = 60;
-/// With it, the figures are as wide as those of the counters.
-const OCCUPANCY_WIDTH: usize = 6;
 const MOST_FINDINGS_IN_SUMMARY: usize = 4;
-
-pub fn name_width(page: &Page, run: &Run) -> usize {
-    let is_wider = |process: &Process| {
-        process.sampling.is_some() || process.devices.values().any(|it| it.limits.is_some())
-    };
-    let has_occupancy = run.processes.iter().any(is_wider);
-    page.width - FIGURES_WIDTH - if has_occupancy { OCCUPANCY_WIDTH } else { 0 }
-}
 
 pub fn write(page: &mut Page, report: &Report, view: View, grouping: Grouping) {
     let shows = |part| view == part || view == View::Summary;
@@ -34,7 +23,8 @@ pub fn write(page: &mut Page, report: &Report, view: View, grouping: Grouping) {
         findings(page, report);
     }
     if shows(View::Kernels) {
-        kernels(page, report, grouping, view);
+        let hint = if view == View::Summary { "; `--view kernels` lists them" } else { "" };
+        kernels(page, report, |row| identity(report, row, grouping), hint);
     }
     if shows(View::Counters) && counters::exist(report) {
         counters::write(page, report, grouping, view == View::Summary);
@@ -43,7 +33,7 @@ pub fn write(page: &mut Page, report: &Report, view: View, grouping: Grouping) {
         crate::source::hottest(page, report);
     }
     if view == View::Counters {
-        unlisted(page, report, view);
+        unlisted(page, report, "");
         counters::sampling(page, report);
     }
     if shows(View::Tree) {
@@ -61,10 +51,6 @@ pub fn write(page: &mut Page, report: &Report, view: View, grouping: Grouping) {
     completeness(page, report);
 }
 
-pub fn time(nanos: impl Into<Option<Nanos>>) -> Option<String> {
-    nanos.into().map(|nanos| duration(nanos).replace(' ', ""))
-}
-
 fn device(page: &mut Page, report: &Report, device: &DeviceRow) {
     let has_other_hosts = report.devices.iter().any(|other| other.host != device.host);
     let host = if has_other_hosts { format!(" on {}", device.host) } else { String::new() };
@@ -79,8 +65,7 @@ fn device(page: &mut Page, report: &Report, device: &DeviceRow) {
             time.share_of(device.span_ns).map_or("-".into(), percent)
         )
     };
-    let (span, start, end) =
-        (duration(device.span_ns), device.start_ns, device.start_ns + device.span_ns);
+    let (span, start, end) = (duration(device.span_ns), device.start_ns, device.end_ns);
     let (busy, idle) = (part(device.busy_ns), part(device.idle_ns));
     page.paragraph(
         "  ",
@@ -95,6 +80,12 @@ fn device(page: &mut Page, report: &Report, device: &DeviceRow) {
     let overlap =
         if summed == running { String::new() } else { format!(", overlapping into {running}") };
     let memory = match (device.peak_memory_bytes, device.peak_managed_bytes) {
+        (None, None)
+            if report.notices.iter().any(|it| it.kind == NoticeKind::Trimmed)
+                || report.windows.is_some() =>
+        {
+            "Its peak memory needs a whole run".into()
+        }
         (None, None) => "No allocation was seen".into(),
         (Some(own), None) => format!("Peak memory {}", bytes(own)),
         (None, Some(managed)) => format!("Peak memory {}, all managed", bytes(managed)),
@@ -129,50 +120,6 @@ fn findings(page: &mut Page, report: &Report) {
     }
 }
 
-fn kernels(page: &mut Page, report: &Report, grouping: Grouping, view: View) {
-    let rows = &report.kernels;
-    if rows.is_empty() && report.unlisted_kernels == 0 {
-        if report.devices.iter().any(|device| device.kernels > 0) {
-            page.heading("Kernels", "(none matches --kernel)");
-        }
-        return;
-    }
-    let all = duration(report.devices.iter().map(|device| device.kernel_total_ns).sum());
-    page.heading("Kernels", &format!("(share is of the {all} that all kernels sum to)"));
-    let mut columns = vec![
-        words("name", |row: &KernelRow| row.name.clone()),
-        figure("calls", |row: &KernelRow| Some(count(row.calls))),
-        figure("total", |row: &KernelRow| time(row.min_ns.and(Some(row.total_ns)))),
-        figure("share", |row: &KernelRow| row.min_ns.and(row.share).map(percent)),
-        figure("median", |row: &KernelRow| time(row.median_ns)),
-        figure("min", |row: &KernelRow| time(row.min_ns)),
-        figure("max", |row: &KernelRow| time(row.max_ns)),
-        figure("p99", |row: &KernelRow| time(row.p99_ns)),
-    ];
-    let has_occupancy = rows.iter().any(|row| row.occupancy.is_some());
-    if has_occupancy {
-        columns.push(figure("occ", |row: &KernelRow| row.occupancy.map(occupancy)));
-    }
-    if rows.iter().any(|row| row.untimed > 0) {
-        columns.push(figure("untimed", |row: &KernelRow| Some(count(row.untimed))));
-    }
-    page.table_with_notes(&columns, rows, |row| identity(report, row, grouping));
-    unlisted(page, report, view);
-    if has_occupancy {
-        page.line("occ is theoretical occupancy, limited by (r)egisters, (s)hared memory or (b)lock size.");
-    }
-}
-
-fn occupancy(occupancy: Occupancy) -> String {
-    let letter = match occupancy.limiter {
-        _ if occupancy.theoretical_percent >= 99.5 => "",
-        Limiter::Registers => "r",
-        Limiter::SharedMemory => "s",
-        Limiter::Warps | Limiter::Blocks => "b",
-    };
-    format!("{:.0}%{letter}", occupancy.theoretical_percent)
-}
-
 /// What tells a row from the others of its name.
 pub fn identity(report: &Report, row: &KernelRow, grouping: Grouping) -> Option<String> {
     let process = row.process.map(|index| &report.processes[index]);
@@ -184,15 +131,6 @@ pub fn identity(report: &Report, row: &KernelRow, grouping: Grouping) -> Option<
         row.shape.filter(|_| grouping.shape).map(shape),
     ];
     parts.into_iter().flatten().reduce(|a, b| format!("{a}, {b}"))
-}
-
-fn unlisted(page: &mut Page, report: &Report, view: View) {
-    if report.unlisted_kernels > 0 {
-        let (more, total) =
-            (count(report.unlisted_kernels as u64), duration(report.unlisted_kernel_ns));
-        let hint = if view == View::Summary { "; `--view kernels` lists them" } else { "" };
-        page.line(&format!("and {more} more with {total}{hint}"));
-    }
 }
 
 pub fn extent<T: ToString + PartialEq + From<u8>>(sizes: [T; 3]) -> String {
@@ -282,20 +220,6 @@ fn calls(page: &mut Page, rows: &[CallRow]) {
         figure("max", |row: &CallRow| time(row.max_ns)),
     ];
     page.table(&columns, rows);
-}
-
-fn completeness(page: &mut Page, report: &Report) {
-    let counts = &report.completeness;
-    let verdict = match (counts.complete, counts.timed + counts.replayed) {
-        (true, 0) => "No device work:",
-        (true, _) => "Complete:",
-        (false, _) => "INCOMPLETE:",
-    };
-    let [timed, untimed, dropped, unfinished] =
-        [counts.timed, counts.untimed, counts.dropped, counts.unfinished].map(count);
-    let processes = counted(report.processes.len() as u64, "process");
-    page.heading(verdict, &format!("{timed} timed, {untimed} untimed, {dropped} dropped, {unfinished} unfinished, in {processes}."));
-    report.notices.iter().for_each(|notice| page.paragraph("! ", &notice.message));
 }
 
 pub fn where_stored(page: &mut Page, directory: &Path) {

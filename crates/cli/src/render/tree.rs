@@ -9,7 +9,7 @@ use kernscope_render::csv::{Table, inert};
 use kernscope_render::{Page, figure, words};
 use unicode_width::UnicodeWidthStr;
 
-use super::sections::time;
+use kernscope_render::report::time;
 
 const SUMMARY_ROWS: usize = 15;
 const SUMMARY_UNEVEN: usize = 5;
