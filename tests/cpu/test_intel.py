@@ -123,11 +123,11 @@ def test_the_spirv_kernel_of_the_harness_runs_on_intels_compiler(profile, gpu, t
     profile(KERNSCOPE, "known-kernel", "level-zero", 0, env=env)
     script = """
 import sys, numpy, pyopencl as cl
-queue = cl.CommandQueue(cl.create_some_context(interactive=False))
-kernel = cl.Program(queue.context, open(sys.argv[1], "rb").read()).build().kernscope_empty_cache
+queue = cl.CommandQueue(context := cl.create_some_context(interactive=False))
+kernel = cl.Program(context, open(sys.argv[1], "rb").read()).build().kernscope_empty_cache
 words = numpy.arange(1024, dtype="u8")
 words[601] = 0x6B65726E73636F70 ^ 600
-scratch = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=words)
+scratch = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=words)
 kernel(queue, (512,), (256,), scratch)
 cl.enqueue_copy(queue, words, scratch)
 print(words[0], words[2])

@@ -178,7 +178,7 @@ def test_a_cap_keeps_the_totals_and_the_newest_records(cuda_with):
         for _ in range(100):
             gpu.ticks(20_000)
             time.sleep(0.02)
-        gpu.kernel("last", gpu.now(), gpu.now() + MS)
+        gpu.kernel("last", now := gpu.now(), now + MS)
     """
     whole, run = cuda_with([], script), cuda_with(["--max-disk=1M"], script)
     size = lambda run: sum(it.stat().st_size for it in run.directory.iterdir())  # noqa: E731
@@ -228,7 +228,7 @@ def test_top_follows_a_program_and_switches_it(tmp_path):
         ask("a", 1000)
         terminal = {"stdin": theirs, "stdout": theirs, "start_new_session": True}
         top = subprocess.Popen([KERNSCOPE, "top", tmp_path, "--last=60s"], **terminal)
-        shows("Recording: 1 process", "% busy", "calls/s", "\na ", "100%")
+        shows("Recording: 1 process", "% busy", "calls/s", "\na ", "100.0%")
         ask("b", 1000)
         shows("\nb ")
         os.write(ours, b"s")
@@ -258,7 +258,7 @@ for count, p in enumerate(profiles, 1):
     report = p.report()
     assert {it["name"]: it["calls"] for it in report["kernels"]} == {"b": 1, "c": count}, report
     assert report["completeness"]["complete"] and not report["notices"], report["notices"]
-    assert [it["name"] for it in report["tree"]] == ["part"] and report["devices"][0]["name"]
+    assert [it["name"] for it in report["tree"]] == ["part"] and report["devices"][0]["name"], report
 with pytest.raises(ZeroDivisionError), kernscope.profile("kept", queue=queue):
     launch("a", 4), 1 / 0
 with pytest.raises(ValueError, match="holds a run already"):

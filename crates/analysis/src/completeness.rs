@@ -6,6 +6,7 @@ use std::io;
 use kernscope_format::{Identity, Notice, NoticeKind, Process, Run};
 use serde::Serialize;
 
+use crate::selection::Selection;
 use crate::units::{count, counted, moment};
 use crate::windows::Windows;
 
@@ -52,13 +53,12 @@ fn describe(process: &Process) -> String {
 /// `here` is the reader, on whose host it can be told whether a process still runs.
 pub fn assess(
     run: &Run,
-    pid: Option<u32>,
-    here: &Identity,
+    selection: &Selection, here: &Identity,
     reading: Reading,
 ) -> (Completeness, Vec<Notice>) {
     let Reading { mut completeness, unreadable_work, unreadable_others, windows } = reading;
     let is_chosen = |process: &&Process| {
-        !process.is_agent() || pid.is_none_or(|pid| pid == process.identity.pid)
+        !process.is_agent() || selection.keeps_process(&process.identity)
     };
     let processes: Vec<_> = run.processes.iter().filter(is_chosen).collect();
     let mut notices = Vec::new();

@@ -127,7 +127,7 @@ impl Report {
         let (peaks, unreadable) = memory::peaks(run, allocators, &devices, &window);
         reading.unreadable_others += unreadable;
         reading.windows = windows;
-        let (completeness, mut notices) = completeness::assess(run, selection.pid, here, reading);
+        let (completeness, mut notices) = completeness::assess(run, selection, here, reading);
         notices.extend(pass.notices);
 
         let mut tree = Tree::new(run, selection, &devices, &processes, &window);
