@@ -258,7 +258,7 @@ def test_counters_and_exact_metrics_are_exported(hopper):
     assert sql(tables, f"SELECT {columns} FROM summary") == [approx(tuple(estimate.values()))]
 
     tables = export(hopper.run(SAMPLED, "--counters=exact", "--count=2"), "parquet")
-    query = "SELECT name, grid_x, value FROM metrics JOIN shapes USING (shape_id, name) WHERE metric"
+    query = "SELECT name, grid_x, value FROM metrics NATURAL JOIN shapes WHERE metric"
     assert sql(tables, f"{query} = 'read_bytes'") == [("stream", 10_000, 1e9)] * 2
     assert sql(tables, f"{query} = 'duration'") == []
 
