@@ -1,5 +1,6 @@
 // The table of kernels, and the panel that one opens in.
 
+const KEPT_LETTERS = 16;
 const MISSING_COUNTERS = {
   too_short: 'It is too short or rare to tell from its neighbours; --counters=exact measures it.',
   overlapped: 'It always ran beside other kernels; --counters=exact runs it alone.',
@@ -22,13 +23,19 @@ const SHARE_FIGURES = {
 };
 const BYTE_FIGURES = { dram_read_bytes: 'Read, a call', dram_write_bytes: 'Written, a call' };
 
-const kernelLink = (kernel, attributes = {}) =>
-  h(
+/** In a narrow place a name loses its middle, since its end tells it from its like. */
+function kernelLink(kernel, attributes = {}) {
+  const letters = [...kernel.name];
+  const end = letters.splice(Math.max(letters.length - KEPT_LETTERS, KEPT_LETTERS));
+  return h(
     'button.link.kernel',
     { title: kernel.demangled ?? kernel.name, ...attributes },
     swatch(kernel.colour),
-    h('span.name', kernel.name),
+    h('span.name', letters.join('')),
+    h('span.end', end.join('')),
   );
+}
+
 const kernelColumn = words(
   'Kernel',
   (kernel) => kernel.name.toLowerCase(),

@@ -6,7 +6,7 @@ const NARROWEST_VIEW_NS = 50;
 /** The pointer may miss a slice, and a click may move, by so many pixels. */
 const SLACK = 3;
 const TIMELINE_KEYS =
-  'Drag or A, D to pan. Ctrl+wheel, Shift+drag or W, S to zoom. Arrows select, F fits, Enter opens, 0 shows all.';
+  'Pan: drag, A, D. Zoom: Ctrl+wheel, Shift+drag, W, S. Select: arrows. Fit: F.';
 
 function describeSlice({ start, end, busy, events, bytes: size, label }) {
   const figures = [
