@@ -12,7 +12,8 @@ function inkOf(colour) {
   return (value >> 16) | (value & 0xff00) | ((value & 0xff) << 16);
 }
 
-/** Colours one line of pixels, each the stronger the busier it is. Gives the slices that are wide. */
+/** Colours one line of pixels, each the stronger the busier it is. Gives the slices that are wide,
+ * and ends each of those with a clear pixel. */
 function sweep(row, from, step, pixels, edgedWidth) {
   const { start, end, busy } = row;
   const ink = (at, share) =>
@@ -33,7 +34,10 @@ function sweep(row, from, step, pixels, edgedWidth) {
     const until = Math.min(pixels.length, Math.floor((end[last] - from) / step));
     if (until > x) {
       pixels.fill(ink(last, row.density(last)), x, until);
-      if (until - x >= edgedWidth) wide.push(last);
+      if (until - x >= edgedWidth) {
+        wide.push(last);
+        if (until < pixels.length) pixels[until - 1] = 0;
+      }
       x = until;
     }
   }
@@ -99,14 +103,15 @@ class Surface {
 
   /** Columns of `heights`, as shares, across a box. */
   area(colour, heights, x, y, wide, high) {
-    const { pen } = this;
-    const step = wide / heights.length;
+    const { pen, ratio } = this;
+    const edge = (at) => Math.round((x + (at * wide) / heights.length) * ratio) / ratio;
+    const top = (at) => Math.ceil(high * Math.min(heights[at], 1) * ratio - 0.1) / ratio;
     pen.fillStyle = this.colours[colour] ?? colour;
     // Boxes are drawn much faster than one jagged path is filled.
     for (let at = 0, next = 1; at < heights.length; at = next++) {
-      while (heights[next] === heights[at]) next++;
-      const [left, right] = [at, next].map((edge) => Math.round((x + edge * step) * this.ratio) / this.ratio);
-      if (heights[at] > 0) pen.fillRect(left, y + high, right - left, -high * Math.min(heights[at], 1));
+      const tall = top(at);
+      while (top(next) === tall) next++;
+      if (tall > 0) pen.fillRect(edge(at), y + high, edge(next) - edge(at), -tall);
     }
   }
 }
@@ -168,17 +173,28 @@ class LanePainter extends Surface {
       pen.globalAlpha = layer.opacity;
       pen.drawImage(strip.canvas, 0, at, columns, 1, GUTTER, layer.y, this.wide - GUTTER, layer.high);
       pen.globalAlpha = 1;
-      wide[at].forEach((slice) => this.decorate(layer, slice));
+      this.hatchMerged(layer, wide[at]);
+      wide[at].forEach((slice) => this.name(layer, slice));
     });
   }
 
-  decorate({ row, y, high, opacity }, at) {
+  /** Neighbours share one box, since each box takes long to draw. */
+  hatchMerged({ row, y, high, opacity }, slices) {
+    const runs = [];
+    for (const at of slices.filter((it) => row.eventsOf(it) > 1)) {
+      const [left, right] = [this.x(row.start[at]), this.x(row.end[at])];
+      if (left - runs.at(-1)?.right < EDGED_WIDTH) runs.at(-1).right = right;
+      else runs.push({ left, right });
+    }
+    runs.forEach(({ left, right }) => this.box(this.hatch, left, y, right - left, high, opacity));
+  }
+
+  name({ row, y, high, opacity }, at) {
     const [left, right, events] = [this.x(row.start[at]), this.x(row.end[at]), row.eventsOf(at)];
-    if (events > 1) this.box(this.hatch, left, y, right - left, high, opacity);
-    if (right < this.wide) this.box('surface', Math.ceil(right) - 1, y, 1, high, 0.8);
     if (right - left < NAMED_WIDTH) return;
     const text = events > 1 ? `${count(events)} merged` : row.labels[row.label[at]].name;
-    this.write(opacity < 1 ? 'muted' : '#101828', text, left + 4, y + high / 2 + 0.5, right - left - 7);
+    const colour = opacity < 1 ? 'muted' : row.density(at) < 0.3 ? 'text' : '#101828';
+    this.write(colour, text, left + 4, y + high / 2 + 0.5, right - left - 7);
   }
 
   paintLane({ title, remark, group, curve, high }, y) {
