@@ -59,12 +59,17 @@ def scripted(standin, tmp_path):
 
 
 @pytest.fixture
-def cuda(scripted, profile):
-    def run(script, status=0, **options):
+def cuda_with(scripted, profile_with):
+    def run(flags, script, status=0, **options):
         command, environment = scripted(script, **options)
-        return profile(*command, env=environment, status=status)
+        return profile_with(flags, *command, env=environment, status=status)
 
     return run
+
+
+@pytest.fixture
+def cuda(cuda_with):
+    return functools.partial(cuda_with, [])
 
 
 @pytest.fixture(scope="session")
@@ -75,6 +80,16 @@ def compiled(tmp_path_factory):
         return build(output, "cc", "-O1", HERE.parent / "programs" / name, *flags)
 
     return program
+
+
+@pytest.fixture(scope="session")
+def level_zero_driver(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    headers = "".join(it.read_text() for it in Path("/usr/include/level_zero").glob("ze*_ddi.h"))
+    tables = re.findall(r"^(ze\w+ProcAddrTable)\(.*?(\w+_dditable_t)", headers, re.M | re.S)
+    (folder / "tables.h").write_text("".join(f"TABLE({a}, {b})\n" for a, b in tables))
+    source = HERE / "standin/level_zero/driver.cpp"
+    return build(folder / "driver.so", "c++", "-shared", "-fPIC", f"-I{folder}", source)
 
 
 class Hopper:

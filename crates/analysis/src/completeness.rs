@@ -7,6 +7,7 @@ use kernscope_format::{Identity, Notice, NoticeKind, Process, Run};
 use serde::Serialize;
 
 use crate::units::{count, counted, moment};
+use crate::windows::Windows;
 
 /// Counts of device work: kernels and transfers.
 #[derive(Debug, Default, Serialize)]
@@ -29,6 +30,7 @@ pub struct Reading {
     pub completeness: Completeness,
     pub unreadable_work: u64,
     pub unreadable_others: u64,
+    pub windows: Option<Windows>,
 }
 
 /// At most this many processes or files are named in one notice.
@@ -54,7 +56,7 @@ pub fn assess(
     here: &Identity,
     reading: Reading,
 ) -> (Completeness, Vec<Notice>) {
-    let Reading { mut completeness, unreadable_work, unreadable_others } = reading;
+    let Reading { mut completeness, unreadable_work, unreadable_others, windows } = reading;
     let is_chosen = |process: &&Process| {
         !process.is_agent() || pid.is_none_or(|pid| pid == process.identity.pid)
     };
@@ -149,7 +151,12 @@ pub fn assess(
     add(!ended.is_empty(), NoticeKind::EndedAbruptly, format!("{message}: {ended}."));
 
     notices.extend(missing_ranks(run));
-    let is_explained = notices.iter().any(|notice| notice.kind.means_incomplete());
+    // A profile of the program's own making is a window by definition.
+    let has_launcher = run.processes.iter().any(|process| process.launch.is_some());
+    notices.extend(windows.filter(|it| has_launcher || it.is_sampled()).map(Windows::notice));
+    let is_explained = notices
+        .iter()
+        .any(|notice| notice.kind.means_incomplete() || notice.kind == NoticeKind::Windows);
     if completeness.timed + completeness.replayed == 0 {
         notices.extend(why_empty(run, is_explained));
     }
@@ -188,20 +195,20 @@ fn why_empty(run: &Run, is_explained: bool) -> Option<Notice> {
         return None;
     } else if run.environment_cleared {
         let message = "No device work was seen, and a program was started with a cleared environment. Pass on \
-                       KERNSCOPE_*, CUDA_INJECTION64_PATH, ROCP*, OPENCL_LAYERS, OCL_ICD_FILENAMES and LD_PRELOAD, or put \
+                       KERNSCOPE_*, CUDA_INJECTION64_PATH, ROCP*, ZE_*, OPENCL_LAYERS, OCL_ICD_FILENAMES and LD_PRELOAD, or put \
                        `kernscope run` after whatever clears it.";
         (NoticeKind::ClearedEnvironment, message.into())
     } else if agent_loaded {
         (
             NoticeKind::LaunchedNothing,
-            "The program started CUDA, HIP, OpenCL or Kokkos, but launched nothing on a device."
+            "The program started CUDA, HIP, Level Zero, OpenCL or Kokkos, but launched nothing on a device."
                 .into(),
         )
     } else if launches().any(|launch| launch.statically_linked) {
         let message = "The program is statically linked, and never loaded kernscope's agent. Link it dynamically.";
         (NoticeKind::StaticBinary, message.into())
     } else {
-        let message = "The agent was never loaded: the program did not start CUDA, HIP, OpenCL or Kokkos. If it does so in a \
+        let message = "The agent was never loaded: the program did not start CUDA, HIP, Level Zero, OpenCL or Kokkos. If it does so in a \
                        container, over ssh, with sudo or under another profiler, put `kernscope run` inside that \
                        command. An OpenCL program must use a loader (libOpenCL.so), not a driver directly. \
                        HIP needs ROCm 7's rocprofiler-sdk; `kernscope doctor` looks for it.";

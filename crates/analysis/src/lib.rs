@@ -11,7 +11,9 @@ mod collectives;
 mod completeness;
 mod counters;
 mod devices;
+pub mod diff;
 mod distribution;
+pub mod events;
 mod findings;
 mod gaps;
 pub mod hotspots;
@@ -19,7 +21,9 @@ mod kernels;
 mod memory;
 mod names;
 mod occupancy;
+mod pass;
 mod report;
+mod rows;
 mod selection;
 mod timeline;
 mod trace;
@@ -27,6 +31,7 @@ pub mod tracks;
 mod transfers;
 mod tree;
 pub mod units;
+mod windows;
 
 pub use calls::CallRow;
 pub use collectives::Collectives;
@@ -35,7 +40,7 @@ pub use counters::{Counters, Estimate, Figure, Missing, SamplingRow, Verdict, Ve
 pub use findings::{Finding, FindingKind};
 pub use gaps::{Cause, GapRow};
 pub use hotspots::{HotLine, HotLines};
-pub use kernels::{KernelRow, Shape};
+pub use kernels::{KernelRow, Sampled, Shape};
 pub use names::{printable, shortened};
 pub use occupancy::{Limiter, Occupancy};
 pub use report::{DeviceRow, ProcessRow, Report, Window};
@@ -43,7 +48,11 @@ pub use selection::{Bound, Grouping, Order, Selection, SelectionError};
 pub use timeline::Idle;
 pub use trace::{TraceRow, trace};
 pub use transfers::{TransferRow, transfer_label};
-pub use tree::{Direction, Member, Node, Ranks, SpaceRow, Span, Spans, Spread, TreeView, ViewRow};
+pub use tree::{
+    Direction, Member, Node, Origin, Ranks, SpaceRow, Span, Spans, Spread, TreeView, ViewRow,
+};
+
+pub use windows::{Windows, totals};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

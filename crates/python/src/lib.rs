@@ -4,7 +4,10 @@
 
 mod bench;
 mod device;
+mod profile;
 mod range;
+mod run;
+mod stream;
 mod suite;
 mod timer;
 
@@ -51,7 +54,11 @@ mod _native {
     #[pymodule_export]
     use super::device::{Device, Setting, devices};
     #[pymodule_export]
+    use super::profile::Profile;
+    #[pymodule_export]
     use super::range::{Range, mark, switch_kokkos};
+    #[pymodule_export]
+    use super::run::Run;
     #[pymodule_export]
     use super::suite::run_suite;
     #[pymodule_export]
