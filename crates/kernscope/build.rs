@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// Names a folder, by its absolute path, in which builds that follow each other share this work.
+/// Names a folder, by its absolute path, in which builds of one checkout share this work.
 const SHARED_TARGET: &str = "KERNSCOPE_EMBEDDED_TARGET_DIR";
 /// Whatever the environment says: unoptimised, a library without `std` does not link.
 const OPTIMISED: &str = "--config=profile.release.opt-level=3";
