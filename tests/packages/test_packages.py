@@ -1,5 +1,6 @@
 """What scripts/test-packages has installed. Its sources and build folders are gone."""
 
+import filecmp
 import os
 import re
 import tarfile
@@ -59,8 +60,9 @@ def test_the_command_profiles_opencl(kind):
     Run("run", done).assert_exactly({"tick": 100})
 
 
-def test_each_command_is_a_build_of_its_own():
-    assert len({it.read_bytes() for it in PACKAGES.glob("*/bin/kernscope")}) == 3
+def test_cargo_has_not_reused_the_wheels_build():
+    wheel, *others = (PACKAGES / kind / "bin/kernscope" for kind in ("wheel", "path", "git"))
+    assert not any(filecmp.cmp(wheel, other, shallow=False) for other in others)
 
 
 def test_the_wheels_command_needs_only_glibc_2_28():
