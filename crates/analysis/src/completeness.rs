@@ -53,13 +53,13 @@ fn describe(process: &Process) -> String {
 /// `here` is the reader, on whose host it can be told whether a process still runs.
 pub fn assess(
     run: &Run,
-    selection: &Selection, here: &Identity,
+    selection: &Selection,
+    here: &Identity,
     reading: Reading,
 ) -> (Completeness, Vec<Notice>) {
     let Reading { mut completeness, unreadable_work, unreadable_others, windows } = reading;
-    let is_chosen = |process: &&Process| {
-        !process.is_agent() || selection.keeps_process(&process.identity)
-    };
+    let is_chosen =
+        |process: &&Process| !process.is_agent() || selection.keeps_process(&process.identity);
     let processes: Vec<_> = run.processes.iter().filter(is_chosen).collect();
     let mut notices = Vec::new();
     for notice in processes.iter().flat_map(|process| &process.notices) {

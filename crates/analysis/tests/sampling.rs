@@ -2,7 +2,8 @@
 
 use kernscope_analysis::{Estimate, Report, Selection};
 use kernscope_format::{
-    Batch, Capture, Catalog, Coverage, Identity, Nanos, Op, OpKind, Queue, Run, SamplePlan, Time, Window, Work, Writer,
+    Batch, Capture, Catalog, Coverage, Identity, Nanos, Op, OpKind, Queue, Run, SamplePlan, Time,
+    Window, Work, Writer,
 };
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
@@ -18,13 +19,15 @@ struct Program {
 /// Half a minute of steps whose mix of kernels varies. Gives the report, and each kernel's true calls and time.
 fn sampled(seed: u64, Program { slowdown, counts_launches }: Program) -> (Report, [[f64; 2]; 3]) {
     let (directory, identity) = (tempfile::tempdir().unwrap(), Identity::of_this_process());
-    let (mut random, mut catalog, mut batch) = (fastrand::Rng::with_seed(seed), Catalog::default(), Batch::default());
+    let (mut random, mut catalog, mut batch) =
+        (fastrand::Rng::with_seed(seed), Catalog::default(), Batch::default());
     let ops = NAMES.map(|name| {
         let name = catalog.name(name.as_bytes());
         catalog.op(Op { kind: OpKind::Kernel, name, ..Op::default() })
     });
     let queue = catalog.queue(Queue::default());
-    let sample = Some(SamplePlan { window: Nanos::from_millis(20), period: Nanos::from_millis(400) });
+    let sample =
+        Some(SamplePlan { window: Nanos::from_millis(20), period: Nanos::from_millis(400) });
     let (capture, shift) = (Capture { sample, ..Capture::default() }, seed * 60_000_000_000);
     let (mut truth, mut now, mut since) = ([[0.0; 2]; 3], 0, 0);
     // It wraps in some of the runs.
@@ -40,14 +43,25 @@ fn sampled(seed: u64, Program { slowdown, counts_launches }: Program) -> (Report
             truth[kernel] = [truth[kernel][0] + 1.0, truth[kernel][1] + duration.0 as f64];
             correlation = correlation.wrapping_add(u32::from(is_seen || counts_launches));
             let start = Time(identity.since.0 + now);
-            batch.work.extend(is_seen.then_some(Work { start, duration, op: ops[kernel], queue, correlation, ..Work::default() }));
+            batch.work.extend(is_seen.then_some(Work {
+                start,
+                duration,
+                op: ops[kernel],
+                queue,
+                correlation,
+                ..Work::default()
+            }));
             now += LAUNCH_NS * if is_seen { slowdown } else { 1 };
         }
         since = until;
     }
     batch.definitions = catalog.take_new();
     Writer::new(directory.path().into(), identity.clone()).write(&mut batch).unwrap();
-    (Report::new(&Run::open(directory.path()).unwrap(), &Selection::default(), &identity).unwrap(), truth)
+    (
+        Report::new(&Run::open(directory.path()).unwrap(), &Selection::default(), &identity)
+            .unwrap(),
+        truth,
+    )
 }
 
 /// The share of the intervals that hold the truth, and the mean ratio of estimate to truth.
@@ -62,10 +76,17 @@ fn accuracy(program: impl Fn() -> Program) -> (f64, f64) {
             pairs.extend([(seen.calls, calls), (seen.total_ns, time), (seen.share, time / all)]);
         }
         let (device, time) = (&report.devices[0], report.kernel_total_ns.0 as f64);
-        assert!((device.busy_ns.0 as f64 / time - 1.0).abs() < 0.001 && device.span_ns.0.abs_diff(30_000_000_000) < 800_000_000);
+        assert!(
+            (device.busy_ns.0 as f64 / time - 1.0).abs() < 0.001
+                && device.span_ns.0.abs_diff(30_000_000_000) < 800_000_000
+        );
     }
-    let mean = |of: fn(&(Estimate, f64)) -> f64| pairs.iter().map(of).sum::<f64>() / pairs.len() as f64;
-    (mean(|(it, truth)| f64::from((it.low..=it.high).contains(truth))), mean(|(it, truth)| it.value / truth))
+    let mean =
+        |of: fn(&(Estimate, f64)) -> f64| pairs.iter().map(of).sum::<f64>() / pairs.len() as f64;
+    (
+        mean(|(it, truth)| f64::from((it.low..=it.high).contains(truth))),
+        mean(|(it, truth)| it.value / truth),
+    )
 }
 
 #[test]

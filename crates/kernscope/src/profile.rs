@@ -49,6 +49,7 @@ impl Profile {
         if is_own && !unsafe { (agent.0.begin_run)(path.as_ptr(), path.len()) } {
             return Err(Error::Unavailable("this process is being profiled already".into()));
         }
+        crate::range::PROFILES.get_or_init(|| agent.0);
         let mut new = Self { place, watch: None, directory, is_own, start: Time::now() };
         new.watch = match Watch::open(&new.place)? {
             Opened::Watching(watch) => Some(watch),

@@ -1,17 +1,24 @@
 //! Ranges that name parts of a program in `kernscope report --view tree`.
 
 use std::marker::PhantomData;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use kernscope_format::{AgentTable, KokkosSwitch};
 
 use crate::{AGENT_VARIABLE, Agent};
 
-/// Outside `kernscope run`, nothing is loaded.
-static TABLE: LazyLock<Option<&AgentTable>> = LazyLock::new(|| {
+static LAUNCHERS: LazyLock<Option<&AgentTable>> = LazyLock::new(|| {
     std::env::var_os(AGENT_VARIABLE)?;
     Agent::attach().ok().map(|agent| agent.0)
 });
+
+pub(crate) static PROFILES: OnceLock<&AgentTable> = OnceLock::new();
+
+/// Outside `kernscope run`, nothing is loaded until the first profile.
+#[inline]
+fn table() -> Option<&'static AgentTable> {
+    LAUNCHERS.or_else(|| PROFILES.get().copied())
+}
 
 /// Owns the device work that its thread launches until it is dropped.
 ///
@@ -33,7 +40,7 @@ impl Range {
     /// Opens a range that [`Range::pop`] closes.
     #[inline]
     pub fn push(name: impl AsRef<[u8]>) {
-        if let Some(table) = *TABLE {
+        if let Some(table) = table() {
             let name = name.as_ref();
             // SAFETY: the pointer and length are a slice's.
             unsafe { (table.push)(name.as_ptr(), name.len()) };
@@ -43,7 +50,7 @@ impl Range {
     /// Closes this thread's latest range.
     #[inline]
     pub fn pop() {
-        if let Some(table) = *TABLE {
+        if let Some(table) = table() {
             (table.pop)();
         }
     }
@@ -58,7 +65,7 @@ impl Drop for Range {
 
 /// Counts an event within the ranges that are open.
 pub fn mark(name: impl AsRef<[u8]>) {
-    if let Some(table) = *TABLE {
+    if let Some(table) = table() {
         let name = name.as_ref();
         // SAFETY: the pointer and length are a slice's.
         unsafe { (table.mark)(name.as_ptr(), name.len()) };
@@ -67,7 +74,7 @@ pub fn mark(name: impl AsRef<[u8]>) {
 
 /// Changes what is recorded of Kokkos from here on, as `kernscope run --kokkos` does at the start.
 pub fn switch_kokkos(switch: KokkosSwitch, on: bool) {
-    if let Some(table) = *TABLE {
+    if let Some(table) = table() {
         (table.switch_kokkos)(switch, on);
     }
 }
