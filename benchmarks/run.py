@@ -16,8 +16,10 @@ from pathlib import Path
 import programs
 from bench import Bench, Tool, compare, figure, print_memory, print_report_speed, resident_mb
 from counters import counters, exact, fitting
+from diffs import diffs
 from export import export
 from hotspots import hotspots
+from page import page
 from programs import WORKLOADS
 from ranges import ranges, ranks
 from windows import profile, sampled_gpt, sampled_storm, sampled_training
@@ -175,7 +177,7 @@ def long_run(bench: Bench) -> None:
 def main() -> None:
     on_gpu = [storm, summary, gpt, disk, memory, counters, exact, hotspots, harness, verdicts]
     on_gpu += [sampled_storm, sampled_gpt, sampled_training, profile]
-    on_cpu = [opencl, long_run, fitting, ranges, ranks, export]
+    on_cpu = [opencl, long_run, fitting, ranges, ranks, export, page, diffs]
     by_name = {benchmark.__name__: benchmark for benchmark in on_gpu + on_cpu}
     listing = "\n".join(f"  {name:18}{benchmark.__doc__}" for name, benchmark in by_name.items())
     parser = argparse.ArgumentParser(

@@ -61,6 +61,17 @@ def command(*words):
     return done.stderr
 
 
+def assert_every_command_reads(run):
+    """Its sums are not those of its records, so a diff must not pass on them."""
+    folder = run.directory
+    command("html", folder, "-o", folder / "page.html")
+    command("export", folder, "--to=parquet", "-o", folder / "tables")
+    summary = kernscope.read(folder).summary.to_polars()
+    assert dict(zip(summary["name"], summary["calls"], strict=True)) == run.calls
+    done = execute(KERNSCOPE, "diff", folder, folder)
+    assert done.returncode == 4 and "only the time of a call" in done.stdout
+
+
 def test_start_and_stop_any_number_of_times_and_a_report_in_between(tmp_path):
     with server(tmp_path, "--paused") as ask:
         ask("a", 5)
@@ -168,6 +179,7 @@ print(steps)
     assert "estimates" in run.notices["sampled"] and "±" in run.summary
     row = run.csv("--view=kernels")[0]
     assert float(row["calls_low"]) < int(row["calls"]) < float(row["calls_high"])
+    assert_every_command_reads(run)
 
 
 def test_a_cap_keeps_the_totals_and_the_newest_records(cuda_with):
@@ -192,6 +204,7 @@ def test_a_cap_keeps_the_totals_and_the_newest_records(cuda_with):
     assert 0 < run.json["devices"][0]["kernels"] < 2_000_000
     late = run.report("--from=50%")
     assert "first" not in [row["name"] for row in late["kernels"]]
+    assert_every_command_reads(run)
 
 
 @pytest.mark.parametrize(
@@ -236,6 +249,11 @@ def test_top_follows_a_program_and_switches_it(tmp_path):
     shows("Ended")
     os.write(ours, b"q")
     assert top.wait(10) == 0
+    orphan = subprocess.Popen([KERNSCOPE, "top", tmp_path], **terminal)
+    screen.reset()
+    shows("Ended")
+    os.close(ours)
+    assert orphan.wait(10) in (0, 1)
     assert "needs a terminal" in execute(KERNSCOPE, "top", tmp_path).stderr
 
 

@@ -1,6 +1,7 @@
 //! `kernscope top`: the latest seconds of a run, as it grows.
 
 use std::io::{self, IsTerminal};
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,9 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::{LineGauge, Paragraph, Row, Table, Wrap};
 use ratatui::{DefaultTerminal, Frame, symbols};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
 
 use crate::control;
 use crate::launch::is_at_work;
@@ -49,11 +53,14 @@ struct View {
 pub fn show(arguments: &Arguments) -> Result<()> {
     Run::open_latest(&arguments.directory, 1)?;
     ensure!(
-        io::stdout().is_terminal(),
+        io::stdin().is_terminal() && io::stdout().is_terminal(),
         "`top` needs a terminal; `kernscope report` reads a running program too"
     );
-    let outcome = follow(&mut ratatui::try_init()?, arguments);
-    ratatui::restore();
+    let mut terminal = ManuallyDrop::new(ratatui::try_init()?);
+ let outcome = follow(&mut terminal, arguments);
+    // Dropping it, and the plain `restore`, print their errors, and so panic if the terminal has gone.
+ let _ = terminal.show_cursor();
+ let _ = ratatui::try_restore();
     outcome
 }
 
@@ -68,22 +75,34 @@ fn follow(terminal: &mut DefaultTerminal, arguments: &Arguments) -> Result<()> {
             View::read(&Run::open_latest(&arguments.directory, 2)?, last, name_width.into())?;
         terminal.draw(|frame| view.draw(frame, &complaint))?;
         // A large job must not cost a whole core.
-        if !event::poll(REFRESH.max(4 * began.elapsed()))? {
-            continue;
+        if has_hung_up(REFRESH.max(4 * began.elapsed()))? {
+            return Ok(());
         }
-        let Event::Key(key) = event::read()? else { continue };
-        match key.code {
-            KeyCode::Char('q') | KeyCode::Esc => return Ok(()),
-            KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => return Ok(()),
-            KeyCode::Char('+' | '=') => last += last,
-            KeyCode::Char('-') => last = Nanos(last.0 / 2),
-            KeyCode::Char('s') => {
-                let until = if view.coverage == Some(Coverage::Off) { u64::MAX } else { 0 };
-                let given = control::give(&arguments.directory, |_| until);
-                complaint = given.err().map_or(String::new(), |error| format!("{error:#}"));
+        while event::poll(Duration::ZERO)? {
+            let Event::Key(key) = event::read()? else { continue };
+            match key.code {
+                KeyCode::Char('q') | KeyCode::Esc => return Ok(()),
+                KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => return Ok(()),
+                KeyCode::Char('+' | '=') => last += last,
+                KeyCode::Char('-') => last = Nanos(last.0 / 2),
+                KeyCode::Char('s') => {
+                    let until = if view.coverage == Some(Coverage::Off) { u64::MAX } else { 0 };
+                    let given = control::give(&arguments.directory, |_| until);
+                    complaint = given.err().map_or(String::new(), |error| format!("{error:#}"));
+                }
+                _ => {}
             }
-            _ => {}
         }
+    }
+}
+
+/// Waits for a key. Crossterm's own wait spins for ever on a terminal that has gone.
+fn has_hung_up(patience: Duration) -> Result<bool> {
+    let keyboard = io::stdin();
+    let mut wanted = [PollFd::new(&keyboard, PollFlags::IN)];
+    match poll(&mut wanted, Some(&patience.try_into()?)) {
+        Err(Errno::INTR) => Ok(false),
+        outcome => Ok(outcome.map(|_| wanted[0].revents().intersects(PollFlags::HUP | PollFlags::ERR))?),
     }
 }
 

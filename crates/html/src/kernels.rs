@@ -20,7 +20,7 @@ impl Serialize for Columns {
             };
         }
         fields!(name symbol labels calls untimed replayed total_ns median_ns min_ns max_ns p99_ns);
-        fields!(shape occupancy counters counters_missing verdict);
+        fields!(shape occupancy counters counters_missing verdict sampled);
         let titles = rows().map(|row| Some(row.verdict.as_ref()?.kind.title()));
         map.serialize_entry("verdict_title", &Vec::from_iter(titles))?;
         let demangled = rows().take(MOST_IN_FULL).map(|row| demangle(row.symbol.as_bytes(), true));

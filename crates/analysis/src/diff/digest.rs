@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use kernscope_format::{
-    Backend, Exit, Extra, Identity, Merge, Nanos, Op, OpKind, Process, RangeClass, Run, Work,
+    Backend, Capture, NoticeKind, Exit, Extra, Identity, Merge, Nanos, Op, OpKind, Process, RangeClass, Run, Work,
     demangle,
 };
 
@@ -59,7 +59,7 @@ impl Digest {
         let mut digest = Self {
             facts: facts(run, &report),
             notices: report.notices.iter().map(|notice| notice.message.clone()).collect(),
-            is_partial: !report.completeness.complete || report.completeness.replayed > 0,
+            is_partial: !report.completeness.complete || report.completeness.replayed > 0 || is_cut_by_time(run, &report),
             has_failed: report.exit.is_some_and(|exit| exit.code != Some(0)),
             ..Self::default()
         };
@@ -148,6 +148,18 @@ impl Digest {
             times.device += node.device_ns;
         }
     }
+}
+
+/// Windows that the program itself opens hold the same work in every run, and others do not.
+fn is_cut_by_time(run: &Run, report: &Report) -> bool {
+    let is_triggered = run.processes.iter().flat_map(|it| &it.launch).all(|it| {
+        let Capture { trigger, delay, duration, .. } = &it.capture;
+        trigger.is_some() && *delay == Nanos(0) && duration.is_none()
+    });
+    report.notices.iter().any(|notice| match notice.kind {
+        NoticeKind::Sampled | NoticeKind::Trimmed => true,
+        kind => kind == NoticeKind::Windows && !is_triggered,
+    })
 }
 
 fn is_on_gpu(process: &Process) -> bool {

@@ -29,6 +29,8 @@ impl<'a> Reader<'a> {
         table.add("label", |it| it.labels.first().cloned());
         table.add("calls", |it| it.calls);
         table.add("total_ns", |it| it.min_ns.and(Some(it.total_ns)));
+        table.add("total_ns_low", |it| Some(it.sampled?.total_ns.low));
+        table.add("total_ns_high", |it| Some(it.sampled?.total_ns.high));
         table.add("share", |it| it.min_ns.and(it.share));
         table.add("median_ns", |it| it.median_ns);
         table.add("min_ns", |it| it.min_ns);

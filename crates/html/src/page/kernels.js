@@ -110,6 +110,13 @@ function kernelSection(run) {
             figure('Replayed', (it) => it.replayed, count, 'Measured alone, with no duration'),
           some('calls') && [
             figure('Total', (it) => (it.calls ? it.total_ns : null), duration),
+            some('sampled') &&
+              figure(
+                '±',
+                (it) => it.sampled && margin(it.sampled.total_ns),
+                duration,
+                'The 95% interval of a total that is scaled up from samples',
+              ),
             minor(
               figure(
                 'Share',
