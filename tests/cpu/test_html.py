@@ -1,6 +1,7 @@
 """`kernscope html`, in a real Chromium."""
 
 import shutil
+import sys
 import textwrap
 
 import pytest
@@ -9,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from test_hotspots import CAUSES, TOOLS, compile_cubin, line_of, offsets
 from test_suite import AWKWARD, SUITE
 from test_tree import LAYERS, PRELUDE
+from test_windows import ENV, START
 
 # The width of the lanes' titles, the middle of the first lane, and a lane's height.
 GUTTER, FIRST_LANE, LANE = 168, 35, 22
@@ -298,6 +300,18 @@ def test_the_slow_rank_is_named(scripted, profile, view):
     assert rows(page, "Kernels", "Calls", "Total") == [["1", "900 ms"]]
     expect(page.locator("#findings")).to_contain_text("only the work on device 1.")
     expect(page.locator(".status")).to_contain_text("3 events")
+
+
+def test_a_sampled_run_shows_its_margins_and_its_pauses(profile_with, view):
+    script = START + "end = time.monotonic() + 1\nwhile time.monotonic() < end: launch('a', 3)"
+    run = profile_with(
+        ["--sample=10%", "--sample-window=5ms"], sys.executable, "-c", script, env=ENV
+    )
+    page = view(run.directory)
+    expect(page.locator(".status")).to_contain_text("outside the recorded windows")
+    assert rows(page, "Kernels", "Calls")[0][0].startswith(f"{run.calls['a']:,} ±")
+    page.locator("#kernels td button").click()
+    assert facts(page.locator("aside"))["Seen"] == f"{run.kernels['a']['sampled']['seen_calls']:,}"
 
 
 def test_names_stay_text(cuda, view):

@@ -75,13 +75,13 @@ impl Distribution {
         self.ranked(self.count - self.count / 100).map(Nanos)
     }
 
-    /// Counts in up to `most` bins, evenly spaced in logarithm from the least to the greatest.
-    pub fn histogram(&self, most: usize) -> Vec<u64> {
+    /// Counts in up to `most` bins, evenly spaced in logarithm between bounds that hold them all.
+    pub fn histogram(&self, most: usize, Nanos(least): Nanos, Nanos(greatest): Nanos) -> Vec<u64> {
         // A bin of few buckets would show how they fall, and not how the durations do.
         let telling = if self.is_exact() { self.values.len() * 2 } else { self.values.len() / 3 };
-        let bins = if self.least == self.greatest { 1 } else { telling.clamp(1, most) };
-        let log = |duration: u64| (duration.max(1) as f64 / self.least.max(1) as f64).ln();
-        let (mut counts, scale) = (vec![0; bins], bins as f64 / log(self.greatest));
+        let bins = if least == greatest { 1 } else { telling.clamp(1, most) };
+        let log = |duration: u64| (duration.max(1) as f64 / least.max(1) as f64).ln();
+        let (mut counts, scale) = (vec![0; bins], bins as f64 / log(greatest));
         for (place, &value) in self.values.iter().enumerate() {
             let (duration, count) = match self.is_exact() {
                 true => (value, 1),
@@ -141,7 +141,8 @@ mod tests {
             for (found, exact) in [(distribution.median(), median), (distribution.p99(), p99)] {
                 prop_assert!(found.unwrap().0.abs_diff(exact) <= exact.div_ceil(1000));
             }
-            prop_assert_eq!(distribution.histogram(32).iter().sum::<u64>(), count as u64);
+            let bins = distribution.histogram(32, Nanos(durations[0]), Nanos(durations[count - 1]));
+            prop_assert_eq!(bins.iter().sum::<u64>(), count as u64);
             prop_assert_eq!(distribution.min(), Some(Nanos(durations[0])));
             prop_assert_eq!(distribution.max(), Some(Nanos(durations[count - 1])));
         }

@@ -20,13 +20,14 @@ impl Serialize for Columns {
             };
         }
         fields!(name symbol labels calls untimed replayed total_ns median_ns min_ns max_ns p99_ns);
-        fields!(shape occupancy counters counters_missing verdict);
+        fields!(sampled shape occupancy counters counters_missing verdict);
         let titles = rows().map(|row| Some(row.verdict.as_ref()?.kind.title()));
         map.serialize_entry("verdict_title", &Vec::from_iter(titles))?;
         let demangled = rows().take(MOST_IN_FULL).map(|row| demangle(row.symbol.as_bytes(), true));
         map.serialize_entry("demangled", &Vec::from_iter(demangled))?;
         let bins = rows().enumerate().map(|(place, row)| {
-            row.durations.histogram(if place < MOST_IN_FULL { BINS } else { COARSE_BINS })
+            let bins = if place < MOST_IN_FULL { BINS } else { COARSE_BINS };
+            Some(row.durations.histogram(bins, row.min_ns?, row.max_ns?))
         });
         map.serialize_entry("bins", &Vec::from_iter(bins))?;
         map.end()

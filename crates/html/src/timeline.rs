@@ -24,6 +24,7 @@ pub struct Timeline {
     curves: Vec<CurveHead>,
     #[serde(skip)]
     points: String,
+    pauses_ns: Vec<[Time; 2]>,
     bin_ns: Nanos,
     /// For each device, the percentage of each bin in which it was busy.
     activity: Vec<Vec<u8>>,
@@ -79,6 +80,7 @@ impl Timeline {
                 streams: PackedLayer::new(streams)?,
                 curves: curves.iter().map(head).collect(),
                 points: pack(|out| curves.iter().try_for_each(|curve| write_points(out, curve)))?,
+                pauses_ns: tracks.pauses(),
                 bin_ns: bin,
                 activity: busy.iter().map(|bins| bins.iter().map(percent).collect()).collect(),
                 calls: calls.join().expect("reading calls does not panic")?,

@@ -1,9 +1,9 @@
-//! How busy each device was over time, and what its counters read.
+//! How busy each device was over time, what its counters read, and when nothing was recorded.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use kernscope_format::{Counter, Event, Merge, Nanos, Sample, Time};
+use kernscope_format::{Counter, Event, Merge, Nanos, Sample, Time, Window};
 
 use super::Tracks;
 
@@ -12,6 +12,7 @@ const BINS_OF_ALL: usize = 1 << 18;
 const BINS: Range<usize> = 128..2048;
 /// A point takes about as much room as so many slices.
 const SLICES_PER_POINT: usize = 4;
+const MOST_PAUSES: usize = 100_000;
 
 /// The time with any work running, in equal bins of the span.
 pub struct Activity {
@@ -84,6 +85,29 @@ pub struct Curve {
 }
 
 impl Tracks<'_> {
+    /// The times between windows, in which no process recorded. None if they are too many to keep.
+    pub fn pauses(&self) -> Vec<[Time; 2]> {
+        let has_queues = |process: &usize| !self.devices.of_queue[*process].is_empty();
+        let mut always_on: BTreeSet<_> =
+            self.processes.iter().copied().filter(has_queues).collect();
+        let mut merge = Merge::<Window>::new(self.run, &self.processes, Time(0)..Time::MAX);
+        let (mut pauses, mut until, mut has_windows) = (Vec::new(), self.span.start, false);
+        let mut resume = |at: Time, end: Time| {
+            let at = at.min(self.span.end);
+            pauses.extend((until < at && pauses.len() <= MOST_PAUSES).then_some([until, at]));
+            until = until.max(end);
+        };
+        while let Some((process, windows)) = merge.next_events() {
+            has_windows = true;
+            always_on.remove(&process);
+            let recorded = windows.iter().filter(|it| it.coverage.is_recorded());
+            recorded.for_each(|it| resume(it.start, it.end()));
+        }
+        resume(Time::MAX, Time::MAX);
+        let is_known = has_windows && always_on.is_empty() && pauses.len() <= MOST_PAUSES;
+        if is_known { pauses } else { Vec::new() }
+    }
+
     pub fn curves(&self) -> Vec<Curve> {
         let mut samplers = BTreeMap::<_, (&[Counter], Vec<usize>)>::new();
         for (index, process) in self.run.processes.iter().enumerate() {

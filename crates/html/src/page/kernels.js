@@ -45,6 +45,13 @@ const verdictBadge = (kernel) =>
   kernel.verdict && h('span.badge', { 'data-kind': kernel.verdict.kind }, kernel.verdict_title);
 const margin = ({ value, low, high }) => Math.max(high - value, value - low);
 
+/** A figure that a sampled run has scaled up gets its margin. */
+const withMargin = (key, format) => (value, kernel) =>
+  value == null
+    ? null
+    : [format(value), kernel.sampled && h('small', ` ±${format(Math.round(margin(kernel.sampled[key])))}`)];
+const [callsOf, totalOf] = [withMargin('calls', count), withMargin('total_ns', duration)];
+
 function estimateGauge(estimate) {
   if (!estimate) return null;
   const doubt = Math.round(margin(estimate));
@@ -63,7 +70,7 @@ const estimateColumn = (title, of, hint) =>
 /** Its bins are evenly spaced in logarithm, from the shortest call to the longest. */
 function histogram(kernel) {
   const { bins, min_ns: min, max_ns: max } = kernel;
-  if (!kernel.calls) return null;
+  if (!bins) return null;
   const most = Math.max(...bins);
   const edge = (at) => Math.max(min, 1) * (max / Math.max(min, 1)) ** (at / bins.length);
   const bar = (calls, at) =>
@@ -104,12 +111,12 @@ function kernelSection(run) {
         'Kernels',
         [
           kernelColumn,
-          figure('Calls', (it) => it.calls, count),
+          figure('Calls', (it) => it.calls, callsOf),
           some('untimed') && figure('Untimed', (it) => it.untimed, count),
           some('replayed') &&
             figure('Replayed', (it) => it.replayed, count, 'Measured alone, with no duration'),
           some('calls') && [
-            figure('Total', (it) => (it.calls ? it.total_ns : null), duration),
+            figure('Total', (it) => (it.calls ? it.total_ns : null), totalOf),
             minor(
               figure(
                 'Share',
@@ -233,10 +240,11 @@ function kernelOpener(run) {
         h('button', { onclick: close, 'aria-label': 'Close' }, '×'),
       ),
       facts([
-        ['Calls', count(kernel.calls)],
+        ['Calls', callsOf(kernel.calls, kernel)],
+        ['Seen', count(kernel.sampled?.seen_calls)],
         ['Untimed', kernel.untimed && count(kernel.untimed)],
         ['Replayed', kernel.replayed && count(kernel.replayed)],
-        ['Total', kernel.calls && duration(kernel.total_ns)],
+        ['Total', kernel.calls && totalOf(kernel.total_ns, kernel)],
         ['Share', kernel.calls && percent(kernel.share)],
         ['Median', duration(kernel.median_ns)],
         ['p99', duration(kernel.p99_ns)],

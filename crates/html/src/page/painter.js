@@ -128,12 +128,14 @@ class LanePainter extends Surface {
   }
 
   /** `lanes` are those in sight. With `marked`, which gives a part of a row, the rest fades. */
-  paint({ from, to, ticks, lanes, scrolled, marked, selected, band }) {
+  paint({ from, to, ticks, lanes, scrolled, marked, selected, band, pauses }) {
     this.begin();
     const columns = Math.max(1, Math.round((this.wide - GUTTER) * this.ratio));
     // Columns keep their times while the view moves, or their colours would flicker.
     this.step = (to - from) / columns;
     this.from = Math.floor(from / this.step) * this.step;
+    const [paused] = resample(pauses, this.from, this.step * this.ratio, this.wide - GUTTER);
+    this.area('line', paused, GUTTER, 0, this.wide - GUTTER, this.high);
     ticks.forEach((tick) => this.box('line', Math.round(this.x(tick)), 0, 1, this.high, 0.6));
     const layers = lanes
       .filter((lane) => lane.row)
@@ -205,7 +207,7 @@ class LanePainter extends Surface {
       return this.weigh(400);
     }
     if (curve) {
-      const means = resample(curve, this.from, this.step * this.ratio, Math.max(1, this.wide - GUTTER));
+      const means = resample(curve, this.from, this.step * this.ratio, this.wide - GUTTER);
       const tops = means.map((own, part) =>
         own.map((value, x) => (value + (curve.isStacked && part ? means[0][x] : 0)) / curve.top),
       );

@@ -25,7 +25,7 @@ function memberTable(all) {
   all.sort((a, b) => b.busy - a.busy);
   return card(
     'Device time',
-    `${memberTitle(all[0])} has the most`,
+    `${memberTitle(all[0])} has the most of what the timeline holds`,
     table(
       'Ranks',
       [

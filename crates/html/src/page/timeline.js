@@ -5,8 +5,7 @@ const TICK_SPACING = 120;
 const NARROWEST_VIEW_NS = 50;
 /** The pointer may miss a slice, and a click may move, by so many pixels. */
 const SLACK = 3;
-const TIMELINE_KEYS =
-  'Pan: drag, A, D. Zoom: Ctrl+wheel, Shift+drag, W, S. Select: arrows. Fit: F.';
+const TIMELINE_KEYS = 'Pan: drag, A, D. Zoom: Ctrl+wheel, Shift+drag, W, S. Select: arrows. Fit: F.';
 
 function describeSlice({ start, end, busy, events, bytes: size, label }) {
   const figures = [
@@ -48,6 +47,8 @@ class Timeline {
       excerpt > 0 && excerpt < period
         ? multiples(period, 0, end - start).map((at) => [start + at, start + at + excerpt])
         : [];
+    const [starts, ends] = [0, 1].map((side) => run.packed.pauses_ns.map((pause) => pause[side]));
+    this.pauses = { start: starts, end: ends, parts: [{ values: starts.map(() => 1) }] };
     this.element = this.build();
     this.arrange();
     new ResizeObserver(() => this.paint()).observe(this.scroller);
@@ -176,6 +177,8 @@ class Timeline {
       h('b', merged ? 'Aggregated. ' : 'Full detail. '),
       `${counted(events, 'event')} in view. `,
       isCrowded && 'Where they share a pixel, it is the stronger the busier it is. ',
+      this.pauses.start[seek(this.pauses.end, this.from)] < this.to &&
+        'Grey time is outside the recorded windows. ',
       hasMeans && 'Counters are means of several samples. ',
       merged > 0 && [
         `Short ones are merged into hatched blocks${this.excerpts.length ? ', except in the excerpts marked green' : ''}. `,
