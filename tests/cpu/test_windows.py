@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import contextmanager
 
+import kernscope
 import pyte
 import pytest
 from harness import BUNDLE, KERNSCOPE, Run, execute

@@ -57,10 +57,10 @@ pub fn show(arguments: &Arguments) -> Result<()> {
         "`top` needs a terminal; `kernscope report` reads a running program too"
     );
     let mut terminal = ManuallyDrop::new(ratatui::try_init()?);
- let outcome = follow(&mut terminal, arguments);
+    let outcome = follow(&mut terminal, arguments);
     // Dropping it, and the plain `restore`, print their errors, and so panic if the terminal has gone.
- let _ = terminal.show_cursor();
- let _ = ratatui::try_restore();
+    let _ = terminal.show_cursor();
+    let _ = ratatui::try_restore();
     outcome
 }
 
@@ -102,7 +102,9 @@ fn has_hung_up(patience: Duration) -> Result<bool> {
     let mut wanted = [PollFd::new(&keyboard, PollFlags::IN)];
     match poll(&mut wanted, Some(&patience.try_into()?)) {
         Err(Errno::INTR) => Ok(false),
-        outcome => Ok(outcome.map(|_| wanted[0].revents().intersects(PollFlags::HUP | PollFlags::ERR))?),
+        outcome => {
+            Ok(outcome.map(|_| wanted[0].revents().intersects(PollFlags::HUP | PollFlags::ERR))?)
+        }
     }
 }
 

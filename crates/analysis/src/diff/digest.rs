@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use kernscope_format::{
-    Backend, Capture, NoticeKind, Exit, Extra, Identity, Merge, Nanos, Op, OpKind, Process, RangeClass, Run, Work,
-    demangle,
+    Backend, Capture, Exit, Extra, Identity, Merge, Nanos, NoticeKind, Op, OpKind, Process,
+    RangeClass, Run, Work, demangle,
 };
 
 use super::series::Series;
@@ -59,7 +59,9 @@ impl Digest {
         let mut digest = Self {
             facts: facts(run, &report),
             notices: report.notices.iter().map(|notice| notice.message.clone()).collect(),
-            is_partial: !report.completeness.complete || report.completeness.replayed > 0 || is_cut_by_time(run, &report),
+            is_partial: !report.completeness.complete
+                || report.completeness.replayed > 0
+                || is_cut_by_time(run, &report),
             has_failed: report.exit.is_some_and(|exit| exit.code != Some(0)),
             ..Self::default()
         };
