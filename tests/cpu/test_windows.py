@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 import time
 from contextlib import contextmanager
 
@@ -143,6 +144,30 @@ def test_the_profiler_api_counts_only_if_asked_to(cuda_with):
     """
     cuda_with(["--capture-api"], script).assert_exactly({"cuProfilerStart": 4})
     cuda_with([], script).assert_exactly({"cuProfilerStart": 4, "cuProfilerStop": 2})
+
+
+def test_a_graphs_untraced_launches_leave_its_traced_times_alone(cuda_with):
+    script = """
+        launches = iter(range(1, 1000))
+        for name in ["cuProfilerStart", "cuProfilerStop"] * 10:
+            gpu.call(name)
+            for graph in (1, 2) * 3:
+                gpu.send("replay", graph, time.monotonic_ns(), next(launches))
+    """
+    run = cuda_with(["--capture-api"], script)
+    run.assert_exactly({"node": 60})
+    assert (run.kernels["node"]["max_ns"], run.transfers["memset"][0]) == (1000, 60)
+    assert all(row["launch_ns"] for row in run.trace())
+
+
+def test_hot_lines_keep_cupti_on_and_drop_what_is_outside(hopper):
+    script = """
+        for name in ["cuProfilerStop", "cuProfilerStart", "cuProfilerStop"]:
+            gpu.call(name), time.sleep(0.01), launch(10, name), wait(), time.sleep(0.01)
+    """
+    script = "import gpu\ngpu.cupti = cupti()" + textwrap.dedent(script)
+    assert hopper.run(script, "--hotspots", "--capture-api").calls == {"cuProfilerStart": 1}
+    assert "takes no windows" in hopper.attempt("", "--counters=exact", "--paused").stderr
 
 
 def test_a_named_range_nested_in_itself_and_within_another(opencl):

@@ -37,6 +37,7 @@ def test_windows_count_graphs_that_were_built_before_them(profile_with, program,
     run = profile_with([flag], program, "three")
     run.assert_exactly({"inside": 30, "node": 60, "until_seven": 21})
     assert run.json["windows"]["count"] == 3 and run.json["devices"][0]["span_ns"] < 50e6
+    assert run.kernels["node"]["max_ns"] < 100e3
     assert run.tree()["step"]["calls"] == 3 and run.tree()["step"]["device_ns"] > 0
 
 
@@ -46,6 +47,7 @@ def test_a_thousand_windows_while_eight_threads_replay_graphs(profile_with, prog
     print(run.stdout, run.calls)
     assert run.complete and run.json["windows"]["count"] == 1000
     assert 1000 < surely <= run.calls["node"] / 20 <= maybe < launches
+    assert run.kernels["node"]["max_ns"] < 300e3
     streams = run.report("--group-by=stream")["kernels"]
     assert collections.Counter(row["calls"] % 20 for row in streams) == {0: 8}
 
@@ -56,6 +58,7 @@ def test_samples_are_scaled_to_the_launches_of_the_untraced_program(profile_with
     [row], truth = run.json["kernels"], int(run.stdout)
     print(truth, row["sampled"], run.json["windows"])
     assert row["calls"] == approx(truth, rel=0.05) and row["sampled"]["seen_calls"] < truth / 10
+    assert run.complete and row["max_ns"] < 100e3 and row["total_ns"] < 4e9
 
 
 def test_start_and_stop_from_outside(program, tmp_path):
@@ -87,4 +90,5 @@ def test_counters_and_hot_lines_in_a_window(profile_with, built):
     run = profile_with([*window, "--counters"], built("known.cu"), 4000)
     assert run.counter("copy<1024>", "dram_read_bytes") == approx(2**30, rel=0.03)
     assert "unexplained_activity" not in run.notices
-    assert profile_with([*window, "--hotspots"], built("known.cu"), 4000).json["hotspots"]
+    run = profile_with([*window, "--hotspots"], built("known.cu"), 4000)
+    assert run.json["hotspots"] and run.json["kernel_total_ns"] == approx(0.5e9, rel=0.1)

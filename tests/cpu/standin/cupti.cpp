@@ -248,6 +248,27 @@ void standin_exit(const Activity* activity, long graph, CUresult status) {
   launch.status = status, launch.data.callbackSite = CUPTI_API_EXIT;
   notify(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &launch.data);
 }
+// As on an H200: a launch with nothing traced writes its end over that of the graph's last traced launch.
+void standin_replay(uintptr_t graph, uint64_t start, long correlation) {
+  static std::map<uintptr_t, KERNEL*> last;
+  uint64_t scratch;
+  const CUresult status = CUDA_SUCCESS;
+  CUpti_CallbackData data = {CUPTI_API_ENTER, "cuGraphLaunch", &graph, (void*)&status};
+  data.correlationData = &scratch, data.correlationId = correlation;
+  notify(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch, &data);
+  std::unique_lock<std::recursive_mutex> held(state.lock);
+  CUpti_ActivityMemset4 set = {};
+  set.start = start, set.end = start + 1, set.graphId = graph, set.correlationId = correlation;
+  emit_if_on(CUPTI_ACTIVITY_KIND_MEMSET, set);
+  standin_kernel("node", start, start + 1000, 0, 7, correlation, graph, 1, 1, false);
+  uint8_t *const first = state.current.bytes, *const end = first + state.current.used;
+  if (state.kinds.count(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)) last[graph] = (KERNEL*)(end - SLOT);
+  else if (state.kinds.count(CUPTI_ACTIVITY_KIND_MEMSET)) last.erase(graph);
+  else if (auto* record = (uint8_t*)last[graph]; first <= record && record < end && last[graph]->graphId == graph) last[graph]->end = start + 1000;
+  held.unlock();
+  data.callbackSite = CUPTI_API_EXIT;
+  notify(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch, &data);
+}
 void standin_record_of_kind(long kind) { emit(CUpti_Activity{CUpti_ActivityKind(kind)}); }
 void standin_drop(long count) { state.dropped += count; }
 #if CUPTI_API_VERSION >= 23

@@ -87,6 +87,8 @@ impl Reader<'_> {
             Record::PeerCopy(copy) => {
                 self.work(transfer(OpKind::PeerToPeer), copy.bytes, execution!(copy))
             }
+            Record::Memset(set)
+                if set.graph != 0 && lock(&self.tracer.discarded).contains(set.correlation) => {}
             Record::Memset(set) => self.work(transfer(OpKind::Memset), set.bytes, execution!(set)),
             Record::Migration(migration)
                 if !self.log.recent.overlaps(Time(migration.start)..Time(migration.start)) => {}
@@ -156,13 +158,24 @@ impl Reader<'_> {
         };
         match &self.tracer.exact {
             Some(exact) if lock(&exact.ledger).claims(&work, context, is_kernel) => {}
+            _ if self.is_outside_windows(start) => {}
             _ if end == 0 && self.is_forced => self.log.unfinished(op, queue),
             _ => self.log.work(work, Time(end), is_kernel),
         }
     }
 
     #[inline]
+    fn is_outside_windows(&self, start: u64) -> bool {
+        self.tracer.is_always_on()
+            && start != 0
+            && !self.log.recent.overlaps(Time(start)..Time(start))
+    }
+
+    #[inline]
     fn call(&mut self, call: &cupti::Api) {
+        if self.is_outside_windows(call.start) {
+            return;
+        }
         let Some(function) = self.tracer.functions.get(call.function) else { return };
         self.launches += u64::from(function.launches_kernel && call.status == 0);
         let name = self.log.catalog.name(function.name.as_bytes());

@@ -140,7 +140,14 @@ unsafe fn driver_call(tracer: &'static Tracer, id: CallbackId, call: &ApiCallbac
     else {
         return;
     };
+    // SAFETY: a graph's launch has the graph as its first parameter.
+    let graph = (function.launches_graph && tracer.is_injected)
+        .then(|| unsafe { call.parameters.cast::<usize>().as_ref() })
+        .flatten();
     if call.site == Site::ENTER {
+        if graph.is_some_and(|&graph| lock(&tracer.replays).enter(&tracer.cupti, graph)) {
+            lock(&tracer.discarded).add(call.correlation);
+        }
         if let Some(exact) = &tracer.exact {
             // SAFETY: this is that function's entry.
             unsafe { exact.enter(tracer, function, call) };
@@ -150,13 +157,18 @@ unsafe fn driver_call(tracer: &'static Tracer, id: CallbackId, call: &ApiCallbac
     }
     // SAFETY: at a call's exit, its status is there and its arguments are still valid.
     let (now, succeeded) = (Time::now(), unsafe { call.status.as_ref() } == Some(&0));
+    if graph.is_some_and(|&graph| !lock(&tracer.replays).exit(&tracer.cupti, graph, succeeded)) {
+        return;
+    }
     if let Some(exact) = &tracer.exact {
         exact.exit(tracer, function, call.correlation, succeeded);
     }
     let mut log = tracer.recorder.log();
     let (start, name) = (Time(*entered), log.catalog.name(function.name.as_bytes()));
     let (class, thread, correlation) = (function.class, thread_id(), call.correlation);
-    log.call(Call { start, name, class, thread, correlation, ..Call::default() }, now);
+    if log.recent.overlaps(start..now) {
+        log.call(Call { start, name, class, thread, correlation, ..Call::default() }, now);
+    }
 
     if function.class.submits_work() {
         log.launched(start, thread, correlation, succeeded);

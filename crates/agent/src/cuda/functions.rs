@@ -11,6 +11,7 @@ pub struct Function {
     pub name: &'static str,
     pub class: CallClass,
     pub launches_kernel: bool,
+    pub launches_graph: bool,
 }
 
 impl Function {
@@ -41,7 +42,12 @@ impl Functions {
                 triggers.push((id, name == "cuProfilerStart"));
             }
             by_id.resize(id.0 as usize, None);
-            by_id.push(class_of(name).map(|class| Function { name, class, launches_kernel }));
+            by_id.push(class_of(name).map(|class| Function {
+                name,
+                class,
+                launches_kernel,
+                launches_graph: name == "cuGraphLaunch",
+            }));
         }
         Self { by_id, triggers }
     }

@@ -9,6 +9,7 @@ mod hotspots;
 mod injection;
 mod migrations;
 mod modules;
+mod replays;
 mod virtual_memory;
 mod watch;
 
@@ -28,17 +29,18 @@ use crate::process::{PerProcess, lock};
 use crate::recorder::{Flush, Recorder, Source};
 use buffers::Buffers;
 use exact::Exact;
-use functions::Functions;
+use functions::{Function, Functions};
 use hotspots::Hotspots;
 use migrations::Migrations;
+use replays::{Discarded, Replays};
 use virtual_memory::VirtualMemory;
 pub use watch::{drain, unwatch, watch};
 
 static TRACER: PerProcess<Tracer> = PerProcess::new();
 static GUARD: Guard = Guard::new("CUDA");
 
-/// `CONCURRENT_KERNEL`, since plain `KERNEL` would serialise the program.
-const WORK_KINDS: [Kind; 4] = [Kind::CONCURRENT_KERNEL, Kind::MEMCPY, Kind::MEMCPY2, Kind::MEMSET];
+/// `CONCURRENT_KERNEL`, since plain `KERNEL` would serialise the program. [`Replays`] switches memsets.
+const WORK_KINDS: [Kind; 3] = [Kind::CONCURRENT_KERNEL, Kind::MEMCPY, Kind::MEMCPY2];
 const RUN_KINDS: [Kind; 2] = [Kind::MEMORY2, Kind::OVERHEAD];
 
 struct Tracer {
@@ -52,6 +54,9 @@ struct Tracer {
     exact: Option<Exact>,
     hotspots: Option<Hotspots>,
     buffers: Mutex<Buffers>,
+    /// Held over CUPTI's calls, so never taken while reading records.
+    replays: Mutex<Replays>,
+    discarded: Mutex<Discarded>,
     virtual_memory: Mutex<VirtualMemory>,
     /// Held over our own flushes and switches. Callbacks never take it.
     control: Mutex<Control>,
@@ -72,6 +77,8 @@ struct Control {
     watchers: usize,
     /// What is switched on is more than a timer needs.
     is_for_run: bool,
+    /// CUPTI 13.0 gives records of single functions only if asked before the driver has started.
+    may_record_calls: bool,
     devices_described: bool,
 }
 
@@ -88,8 +95,20 @@ impl Tracer {
         self.recorder.log().notice(kind, message);
     }
 
+    /// CUPTI cannot begin to trace kernels while it samples them, and exact mode switches them
+    /// itself. Records from outside the windows are dropped instead.
+    #[inline]
+    fn is_always_on(&self) -> bool {
+        self.exact.is_some() || self.hotspots.is_some()
+    }
+
     fn apply(&self, control: &mut Control) -> Result<(), Error> {
-        self.set_recording(control, control.is_wanted_by_run || control.watchers > 0)
+        let applied = self.set_recording(
+            control,
+            control.is_wanted_by_run || control.watchers > 0 || self.is_always_on(),
+        );
+        control.may_record_calls &= self.is_on.load(Relaxed);
+        applied
     }
 
     /// Work is switched on last and off first, so that none is recorded without its launch.
@@ -103,23 +122,28 @@ impl Tracer {
             control.is_for_run = self.recorder.has_run();
         } else {
             set(&WORK_KINDS)?;
+            lock(&self.replays).switch(&self.cupti, false)?;
         }
         if control.is_for_run {
             set(&RUN_KINDS)?;
         }
-        // CUPTI 13.0 gives no records of single functions to a client that came after the driver started.
-        let has_records = self.is_injected && self.exact.is_none();
-        for (id, function) in
-            self.functions.iter().filter(|(_, it)| control.is_for_run || it.class.submits_work())
-        {
+        let is_switched = |it: &Function| {
+            (control.is_for_run || it.class.submits_work())
+                && !(it.launches_graph && self.is_injected)
+        };
+        for (id, function) in self.functions.iter().filter(|(_, it)| is_switched(it)) {
             let by_callback =
                 || self.cupti.set_callback(control.subscriber, (Domain::DRIVER_API, id), on);
-            let by_record = (has_records && function.is_frequent())
+            let by_record = (control.may_record_calls && function.is_frequent())
                 .then(|| self.cupti.set_function_records(id, on));
             // CUPTI lists some functions that it cannot trace; device work does not depend on them.
             let _ = by_record.flatten().unwrap_or_else(by_callback);
         }
-        if on { set(&WORK_KINDS) } else { Ok(()) }
+        if on {
+            lock(&self.replays).switch(&self.cupti, true)?;
+            set(&WORK_KINDS)?;
+        }
+        Ok(())
     }
 
     /// CUPTI forbids driver calls in its callbacks, so this waits for the collector.
@@ -149,7 +173,7 @@ impl Tracer {
 
     fn flush(&self, flush: Flush) -> Time {
         let mut control = lock(&self.control);
-        let began = Time::now();
+        let (began, switches) = (Time::now(), lock(&self.replays).switches());
         if self.is_detached.load(Relaxed) || !self.has_context.load(Relaxed) {
             return began;
         }
@@ -179,6 +203,9 @@ impl Tracer {
             self.kernels.fetch_add(lock(&exact.ledger).store(&mut log, is_last), Relaxed);
         }
         let held_since = lock(&self.buffers).oldest_lent().filter(|&since| since < began);
+        if held_since.is_none() {
+            lock(&self.replays).delivered(switches);
+        }
         if is_last {
             self.check_nothing_is_missing(held_since.is_some());
         }

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kernscope::Libraries;
 use kernscope_format::{Capture, Exit, Identity, Launch, Note, Process, Run, Time, claim_summary};
 use object::elf::{FileHeader64, PT_INTERP};
@@ -23,7 +23,7 @@ use object::read::elf::{FileHeader, ProgramHeader};
 use object::{Endianness, ReadCache};
 pub use witness::serve_as_witness;
 
-use crate::arguments::{self, Destination, Ranges, Windows};
+use crate::arguments::{self, Destination, Ranges, Wanted, Windows};
 use crate::counters::Counting;
 use crate::{complain, render};
 pub use directory::is_at_work;
@@ -38,6 +38,11 @@ const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 pub fn run(arguments: &arguments::Run) -> Result<ExitCode> {
+    let is_exact = matches!(arguments.counters.wanted()?, Some(Wanted::Exact));
+    ensure!(
+        !(is_exact && arguments.windows.capture().has_windows()),
+        "exact mode takes no windows; choose its launches with --kernel, --skip and --count"
+    );
     let counting = Counting::begin(&arguments.counters, &arguments.choice, &arguments.command[0])?;
     let (status, directory) = match record(
         &arguments.command,
