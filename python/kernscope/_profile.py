@@ -18,7 +18,7 @@ from ._run import Run
 def _scratch(pid: int) -> str:
     """A folder that lasts as long as that process, since tables are read from it late."""
     folder = tempfile.mkdtemp(prefix="kernscope-")
-    atexit.register(lambda: os.getpid() == pid and shutil.rmtree(folder, ignore_errors=True))
+    atexit.register(lambda: shutil.rmtree(folder, True) if os.getpid() == pid else None)
     return folder
 
 

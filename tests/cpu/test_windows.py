@@ -302,7 +302,7 @@ for count, p in enumerate(profiles, 1):
     report = p.report()
     assert {it["name"]: it["calls"] for it in report["kernels"]} == {"b": 1, "c": count}, report
     assert report["completeness"]["complete"] and not report["notices"], report["notices"]
-    assert [it["name"] for it in report["tree"]] == ["part"] and report["devices"][0]["name"], report
+    assert [it["name"] for it in report["tree"]] == ["part"] and report["devices"][0]["name"]
 with pytest.raises(ZeroDivisionError), kernscope.profile("kept", queue=queue):
     launch("a", 4), 1 / 0
 with pytest.raises(ValueError, match="holds a run already"):

@@ -2,8 +2,8 @@
 
 use kernscope_analysis::{Estimate, Report, Selection};
 use kernscope_format::{
-    Batch, Capture, Catalog, Coverage, Identity, Nanos, Op, OpKind, Queue, Run, SamplePlan, Time,
-    Window, Work, Writer,
+    Batch, Call, Capture, Catalog, Coverage, Identity, Nanos, Op, OpKind, Queue, Run, SamplePlan,
+    Time, Window, Work, Writer,
 };
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
@@ -51,6 +51,7 @@ fn sampled(seed: u64, Program { slowdown, counts_launches }: Program) -> (Report
                 correlation,
                 ..Work::default()
             }));
+            batch.calls.extend(is_seen.then_some(Call { start, correlation, ..Call::default() }));
             now += LAUNCH_NS * if is_seen { slowdown } else { 1 };
         }
         since = until;

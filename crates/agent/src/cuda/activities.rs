@@ -18,10 +18,17 @@ use crate::process::lock;
 /// `buffer` must be the valid part of one that CUPTI has completed.
 pub unsafe fn record_all(tracer: &Tracer, buffer: &mut [u8]) {
     tracer.recorder.wait_for_room();
-    let mut log = tracer.recorder.log();
+    let (spoilt, mut log) = (tracer.replays.spoilt(), tracer.recorder.log());
     let is_forced = tracer.is_forcing.load(Relaxed);
-    let mut reader =
-        Reader { tracer, log: &mut log, is_forced, launches: 0, kernels: 0, has_graph: false };
+    let mut reader = Reader {
+        tracer,
+        log: &mut log,
+        is_forced,
+        launches: 0,
+        kernels: 0,
+        has_graph: false,
+        spoilt,
+    };
     // SAFETY: the caller vouches for the buffer.
     let outcome = unsafe { tracer.cupti.each_record(buffer, |record| reader.add(record)) };
     tracer.launches.fetch_add(reader.launches, Relaxed);
@@ -46,6 +53,7 @@ struct Reader<'a> {
     launches: u64,
     kernels: u64,
     has_graph: bool,
+    spoilt: foldhash::HashSet<u32>,
 }
 
 #[derive(Default)]
@@ -87,8 +95,7 @@ impl Reader<'_> {
             Record::PeerCopy(copy) => {
                 self.work(transfer(OpKind::PeerToPeer), copy.bytes, execution!(copy))
             }
-            Record::Memset(set)
-                if set.graph != 0 && lock(&self.tracer.discarded).contains(set.correlation) => {}
+
             Record::Memset(set) => self.work(transfer(OpKind::Memset), set.bytes, execution!(set)),
             Record::Migration(migration)
                 if !self.log.recent.overlaps(Time(migration.start)..Time(migration.start)) => {}
@@ -158,7 +165,10 @@ impl Reader<'_> {
         };
         match &self.tracer.exact {
             Some(exact) if lock(&exact.ledger).claims(&work, context, is_kernel) => {}
-            _ if self.is_outside_windows(start) => {}
+            _ if self.tracer.is_always_on() && self.is_outside_windows(start) => {}
+            _ if graph != 0 && self.spoilt.contains(&correlation) => {
+                self.log.work(work, Time(0), is_kernel)
+            }
             _ if end == 0 && self.is_forced => self.log.unfinished(op, queue),
             _ => self.log.work(work, Time(end), is_kernel),
         }
@@ -166,9 +176,7 @@ impl Reader<'_> {
 
     #[inline]
     fn is_outside_windows(&self, start: u64) -> bool {
-        self.tracer.is_always_on()
-            && start != 0
-            && !self.log.recent.overlaps(Time(start)..Time(start))
+        start != 0 && !self.log.recent.overlaps(Time(start)..Time(start))
     }
 
     #[inline]

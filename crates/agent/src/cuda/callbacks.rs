@@ -145,21 +145,21 @@ unsafe fn driver_call(tracer: &'static Tracer, id: CallbackId, call: &ApiCallbac
         .then(|| unsafe { call.parameters.cast::<usize>().as_ref() })
         .flatten();
     if call.site == Site::ENTER {
-        if graph.is_some_and(|&graph| lock(&tracer.replays).enter(&tracer.cupti, graph)) {
-            lock(&tracer.discarded).add(call.correlation);
-        }
+        graph.inspect(|&&graph| tracer.replays.enter(tracer, graph));
         if let Some(exact) = &tracer.exact {
             // SAFETY: this is that function's entry.
             unsafe { exact.enter(tracer, function, call) };
         }
-        *entered = Time::now().0;
+        *entered = if tracer.is_on.load(Relaxed) { Time::now().0 } else { 0 };
         return;
     }
     // SAFETY: at a call's exit, its status is there and its arguments are still valid.
-    let (now, succeeded) = (Time::now(), unsafe { call.status.as_ref() } == Some(&0));
-    if graph.is_some_and(|&graph| !lock(&tracer.replays).exit(&tracer.cupti, graph, succeeded)) {
+    let succeeded = unsafe { call.status.as_ref() } == Some(&0);
+    graph.inspect(|&&graph| tracer.replays.exit(graph, call.correlation, succeeded));
+    if *entered == 0 && !tracer.is_on.load(Relaxed) {
         return;
     }
+    let now = Time::now();
     if let Some(exact) = &tracer.exact {
         exact.exit(tracer, function, call.correlation, succeeded);
     }

@@ -20,9 +20,10 @@ impl Function {
     }
 
     /// Frequent calls are cheaper as activity records. The rest use callbacks, since CUPTI gives
-    /// no record for an allocating call while it records allocations.
+    /// no record for an allocating call while it records allocations, and a graph's launch may
+    /// have to wait.
     pub fn is_frequent(&self) -> bool {
-        self.class.submits_work() || self.class == CallClass::Wait
+        (self.class.submits_work() || self.class == CallClass::Wait) && !self.launches_graph
     }
 }
 

@@ -84,7 +84,7 @@ pub fn attach(recorder: &'static Recorder) -> Result<&'static Tracer, Failure> {
 fn start(recorder: &'static Recorder, earlier: Option<String>) -> Result<&'static Tracer, Failure> {
     let driver = Driver::load().map_err(|error| failed(error.to_string()))?;
     let (cupti, subscriber) = subscribe(driver, earlier)?;
-    let exact = Exact::requested().filter(|_| recorder.is_launched());
+
     let (tracer, _) = TRACER.set(Tracer {
         recorder,
         functions: Functions::new(&cupti),
@@ -101,13 +101,12 @@ fn start(recorder: &'static Recorder, earlier: Option<String>) -> Result<&'stati
 
             is_wanted_by_run: recorder.change_windows(|it| it.coverage.is_recorded()),
             is_for_run: false,
-            may_record_calls: recorder.is_launched() && exact.is_none(),
+            calls: None,
             watchers: 0,
             devices_described: false,
         }),
-        exact,
-        replays: Mutex::default(),
-        discarded: Mutex::default(),
+        exact: Exact::requested().filter(|_| recorder.is_launched()),
+        replays: Default::default(),
         is_on: AtomicBool::new(false),
         has_context: AtomicBool::new(false),
         migrations: Migrations::default(),
@@ -177,9 +176,6 @@ fn take_records(tracer: &Tracer) -> Result<(), Error> {
     }
     if tracer.recorder.is_launched() {
         watch((Domain::RESOURCE, CallbackId::RESOURCE_CU_INIT_FINISHED))?;
-        let mut graph_launches =
-            tracer.functions.iter().filter(|(_, function)| function.launches_graph);
-        graph_launches.try_for_each(|(id, _)| watch((Domain::DRIVER_API, id)))?;
     }
     if tracer.recorder.has_run() {
         watch((Domain::RESOURCE, CallbackId::RESOURCE_GRAPHNODE_CREATED))?;

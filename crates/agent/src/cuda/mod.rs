@@ -32,15 +32,16 @@ use exact::Exact;
 use functions::{Function, Functions};
 use hotspots::Hotspots;
 use migrations::Migrations;
-use replays::{Discarded, Replays};
+use replays::Replays;
 use virtual_memory::VirtualMemory;
 pub use watch::{drain, unwatch, watch};
 
 static TRACER: PerProcess<Tracer> = PerProcess::new();
 static GUARD: Guard = Guard::new("CUDA");
 
-/// `CONCURRENT_KERNEL`, since plain `KERNEL` would serialise the program. [`Replays`] switches memsets.
-const WORK_KINDS: [Kind; 3] = [Kind::CONCURRENT_KERNEL, Kind::MEMCPY, Kind::MEMCPY2];
+/// `CONCURRENT_KERNEL`, since plain `KERNEL` would serialise the program. /// It must be switched on first: CUPTI loses the kernels of a thread that was launching meanwhile
+/// with another kind on.
+const WORK_KINDS: [Kind; 4] = [Kind::CONCURRENT_KERNEL, Kind::MEMCPY, Kind::MEMCPY2, Kind::MEMSET];
 const RUN_KINDS: [Kind; 2] = [Kind::MEMORY2, Kind::OVERHEAD];
 
 struct Tracer {
@@ -54,9 +55,7 @@ struct Tracer {
     exact: Option<Exact>,
     hotspots: Option<Hotspots>,
     buffers: Mutex<Buffers>,
-    /// Held over CUPTI's calls, so never taken while reading records.
-    replays: Mutex<Replays>,
-    discarded: Mutex<Discarded>,
+    replays: Replays,
     virtual_memory: Mutex<VirtualMemory>,
     /// Held over our own flushes and switches. Callbacks never take it.
     control: Mutex<Control>,
@@ -77,8 +76,8 @@ struct Control {
     watchers: usize,
     /// What is switched on is more than a timer needs.
     is_for_run: bool,
-    /// CUPTI 13.0 gives records of single functions only if asked before the driver has started.
-    may_record_calls: bool,
+    /// Present while calls are followed: whether the frequent ones come as records.
+    calls: Option<bool>,
     devices_described: bool,
 }
 
@@ -102,48 +101,52 @@ impl Tracer {
         self.exact.is_some() || self.hotspots.is_some()
     }
 
+    /// Under a launcher, calls are followed between windows too: a thread whose call stops being
+    /// followed in its middle gets no more correlations. The callbacks cost next to nothing.
     fn apply(&self, control: &mut Control) -> Result<(), Error> {
-        let applied = self.set_recording(
-            control,
-            control.is_wanted_by_run || control.watchers > 0 || self.is_always_on(),
-        );
-        control.may_record_calls &= self.is_on.load(Relaxed);
-        applied
+        let on = control.is_wanted_by_run || control.watchers > 0 || self.is_always_on();
+        self.set_work(control, on)?;
+        self.set_calls(control, on || self.is_injected);
+        Ok(())
     }
 
-    /// Work is switched on last and off first, so that none is recorded without its launch.
-    fn set_recording(&self, control: &mut Control, on: bool) -> Result<(), Error> {
-        if self.is_on.swap(on, Relaxed) == on {
+    fn stop(&self, control: &mut Control) {
+        let _ = self.set_work(control, false);
+        self.set_calls(control, false);
+    }
+
+    fn set_work(&self, control: &mut Control, on: bool) -> Result<(), Error> {
+        if self.is_on.load(Relaxed) == on {
             return Ok(());
         }
-        let set =
-            |kinds: &[Kind]| kinds.iter().try_for_each(|&kind| self.cupti.set_records(kind, on));
-        if on {
-            control.is_for_run = self.recorder.has_run();
-        } else {
-            set(&WORK_KINDS)?;
-            lock(&self.replays).switch(&self.cupti, false)?;
+        control.is_for_run = if on { self.recorder.has_run() } else { control.is_for_run };
+        let mut kinds =
+            WORK_KINDS.into_iter().chain(RUN_KINDS.into_iter().filter(|_| control.is_for_run));
+        self.replays.switch(on, || {
+            self.is_on.store(on, Relaxed);
+            kinds.try_for_each(|kind| self.cupti.set_records(kind, on))
+        })
+    }
+
+    fn set_calls(&self, control: &mut Control, on: bool) {
+        if control.calls.is_some() == on {
+            return;
         }
-        if control.is_for_run {
-            set(&RUN_KINDS)?;
-        }
-        let is_switched = |it: &Function| {
-            (control.is_for_run || it.class.submits_work())
-                && !(it.launches_graph && self.is_injected)
-        };
-        for (id, function) in self.functions.iter().filter(|(_, it)| is_switched(it)) {
+        // CUPTI 13.0 gives records of single functions only if asked before the driver has started.
+        let has_records = control
+            .calls
+            .unwrap_or(self.is_injected && self.is_on.load(Relaxed) && self.exact.is_none());
+        control.calls = on.then_some(has_records);
+        let is_wanted =
+            |it: &Function| self.is_injected || control.is_for_run || it.class.submits_work();
+        for (id, function) in self.functions.iter().filter(|(_, it)| is_wanted(it)) {
             let by_callback =
                 || self.cupti.set_callback(control.subscriber, (Domain::DRIVER_API, id), on);
-            let by_record = (control.may_record_calls && function.is_frequent())
+            let by_record = (has_records && function.is_frequent())
                 .then(|| self.cupti.set_function_records(id, on));
             // CUPTI lists some functions that it cannot trace; device work does not depend on them.
             let _ = by_record.flatten().unwrap_or_else(by_callback);
         }
-        if on {
-            lock(&self.replays).switch(&self.cupti, true)?;
-            set(&WORK_KINDS)?;
-        }
-        Ok(())
     }
 
     /// CUPTI forbids driver calls in its callbacks, so this waits for the collector.
@@ -173,7 +176,7 @@ impl Tracer {
 
     fn flush(&self, flush: Flush) -> Time {
         let mut control = lock(&self.control);
-        let (began, switches) = (Time::now(), lock(&self.replays).switches());
+        let (began, switches) = (Time::now(), self.replays.switches());
         if self.is_detached.load(Relaxed) || !self.has_context.load(Relaxed) {
             return began;
         }
@@ -193,7 +196,7 @@ impl Tracer {
         self.is_forcing.store(flush == Flush::Exit, Relaxed);
         if flush == Flush::Exit {
             // Other threads may go on launching while CUPTI's destructors run.
-            let _ = self.set_recording(&mut control, false);
+            self.stop(&mut control);
             self.is_detached.store(true, Relaxed);
         }
         self.count_dropped();
@@ -204,7 +207,7 @@ impl Tracer {
         }
         let held_since = lock(&self.buffers).oldest_lent().filter(|&since| since < began);
         if held_since.is_none() {
-            lock(&self.replays).delivered(switches);
+            self.replays.delivered(switches);
         }
         if is_last {
             self.check_nothing_is_missing(held_since.is_some());
@@ -238,7 +241,7 @@ impl Tracer {
 
     /// Stores what we have, and leaves CUPTI to another client.
     fn detach(&self) {
-        let _ = self.set_recording(&mut lock(&self.control), false);
+        self.stop(&mut lock(&self.control));
         self.migrations.stop(&self.cupti);
         self.flush(Flush::Leave);
         let control = lock(&self.control);

@@ -1,101 +1,125 @@
 //! Keeps a graph's untraced launch from spoiling the times of its last traced one.
 //!
 //! A traced launch tells each node where to write its end time, and an untraced one writes there
-//! again, perhaps before CUPTI has read it. With only memsets traced, a launch gets new places and
-//! makes no kernel records. So each graph's first launch after a window is made that way.
+//! again. So a graph's first launch after a window waits until CUPTI has read the window's times.
 
 use std::cell::Cell;
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::Duration;
 
-use foldhash::HashSet;
-use kernscope_vendor::Error;
-use kernscope_vendor::cupti::{Cupti, Kind};
+use foldhash::{HashMap, HashSet};
 
+use super::Tracer;
+use super::watch::drain_within;
+use crate::process::lock;
+
+/// The window's work may itself be waiting for this thread, so after one such wait there is no other.
+const PATIENCE: Duration = Duration::from_secs(2);
 /// Their records come within a second or so.
-const MOST_DISCARDED: usize = 4096;
+const MOST_SPOILT: usize = 4096;
 
 thread_local! {
-    /// At the entry of this thread's launch: `switches`, and whether it holds memsets on.
-    static ENTERED: Cell<Option<(u64, bool)>> = const { Cell::new(None) };
+    /// `switches` at the entry of this thread's launch.
+    static ENTERED: Cell<Option<u64>> = const { Cell::new(None) };
 }
 
+/// Its lock is never held over a call of CUPTI's.
 #[derive(Default)]
 pub struct Replays {
-    /// Odd while tracing is on.
-    switches: u64,
-    /// The graphs whose latest launch was traced.
-    exposed: HashSet<usize>,
-    /// How many launches of those are under way.
-    holders: u32,
-    has_memsets: bool,
+    state: Mutex<State>,
+    changed: Condvar,
 }
 
-/// The correlations of launches outside a window whose memsets were traced: the latest, and those before.
 #[derive(Default)]
-pub struct Discarded([HashSet<u32>; 2]);
+struct State {
+    /// Odd while tracing is on.
+    switches: u64,
+    is_switching: bool,
+    /// Launches under way that began with tracing on.
+    traced: u32,
+    /// The graphs whose latest launch was traced, with its correlation.
+    exposed: HashMap<usize, u32>,
+    has_given_up: bool,
+    spoilt: HashSet<u32>,
+}
 
-impl Discarded {
-    pub fn add(&mut self, correlation: u32) {
-        if self.0[0].len() >= MOST_DISCARDED {
-            self.0 = [HashSet::default(), std::mem::take(&mut self.0[0])];
-        }
-        self.0[0].insert(correlation);
-    }
-
-    pub fn contains(&self, correlation: u32) -> bool {
-        self.0.iter().any(|it| it.contains(&correlation))
-    }
+fn is_on(switches: u64) -> bool {
+    switches % 2 == 1
 }
 
 impl Replays {
-    /// Before the other kinds of work are switched on, and after they are switched off.
-    pub fn switch(&mut self, cupti: &Cupti, on: bool) -> Result<(), Error> {
-        self.switches += u64::from(on != self.is_on());
-        self.apply(cupti)
+    /// No launch begins during `switch`, and none is under way that began with tracing on.
+    pub fn switch<T>(&self, on: bool, switch: impl FnOnce() -> T) -> T {
+        let mut state = lock(&self.state);
+        state.is_switching = true;
+        drop(self.changed.wait_timeout_while(state, PATIENCE, |state| state.traced > 0));
+        let result = switch();
+        let mut state = lock(&self.state);
+        state.switches += u64::from(on != is_on(state.switches));
+        state.is_switching = false;
+        self.changed.notify_all();
+        result
     }
 
-    fn is_on(&self) -> bool {
-        self.switches % 2 == 1
-    }
-
-    fn apply(&mut self, cupti: &Cupti) -> Result<(), Error> {
-        let wanted = self.is_on() || self.holders > 0;
-        if std::mem::replace(&mut self.has_memsets, wanted) == wanted {
-            Ok(())
-        } else {
-            cupti.set_records(Kind::MEMSET, wanted)
+    pub fn enter(&self, tracer: &Tracer, graph: usize) {
+        let mut has_read = None;
+        let mut state = loop {
+            let waited = self.changed.wait_while(lock(&self.state), |state| state.is_switching);
+            let mut state = waited.unwrap_or_else(PoisonError::into_inner);
+            match has_read {
+                Some((switches, true)) => state.delivered(switches),
+                Some((_, false)) => state.has_given_up = true,
+                None => {}
+            }
+            if is_on(state.switches) || state.has_given_up || !state.exposed.contains_key(&graph) {
+                break state;
+            }
+            let switches = state.switches;
+            drop(state);
+            has_read = Some((switches, drain_within(tracer, PATIENCE)));
+        };
+        if is_on(state.switches) {
+            state.traced += 1;
+        } else if let Some(correlation) = state.exposed.remove(&graph) {
+            if state.spoilt.len() >= MOST_SPOILT {
+                state.spoilt.clear();
+            }
+            state.spoilt.insert(correlation);
         }
+        ENTERED.set(Some(state.switches));
     }
 
-    /// Says whether the launch is outside a window while memsets are on, by its own hold or another's.
-    pub fn enter(&mut self, cupti: &Cupti, graph: usize) -> bool {
-        let holds = self.exposed.contains(&graph);
-        ENTERED.set(Some((self.switches, holds)));
-        self.holders += u32::from(holds);
-        let _ = self.apply(cupti);
-        self.has_memsets && !self.is_on()
-    }
-
-    /// Says whether the launch may have been traced.
-    pub fn exit(&mut self, cupti: &Cupti, graph: usize, succeeded: bool) -> bool {
-        let (switches, holds) = ENTERED.take().unwrap_or((self.switches, false));
-        let was_traced = self.is_on() || switches != self.switches;
-        match (succeeded, was_traced) {
-            (true, true) => _ = self.exposed.insert(graph),
-            (true, false) => _ = self.exposed.remove(&graph),
-            _ => {}
+    pub fn exit(&self, graph: usize, correlation: u32, succeeded: bool) {
+        let (mut state, entered) = (lock(&self.state), ENTERED.take());
+        if succeeded
+            && (is_on(state.switches) || state.is_switching || entered != Some(state.switches))
+        {
+            state.exposed.insert(graph, correlation);
         }
-        self.holders -= u32::from(holds);
-        let _ = self.apply(cupti);
-        was_traced
+        state.traced -= u32::from(entered.is_some_and(is_on));
+        if state.is_switching {
+            self.changed.notify_all();
+        }
     }
 
     pub fn switches(&self) -> u64 {
-        self.switches
+        lock(&self.state).switches
     }
 
     /// CUPTI has given up all the records that it had when there had been so many `switches`.
-    pub fn delivered(&mut self, switches: u64) {
-        if switches == self.switches && !self.is_on() {
+    pub fn delivered(&self, switches: u64) {
+        lock(&self.state).delivered(switches);
+    }
+
+    /// The launches whose end times may have been overwritten. Nearly always there is none.
+    pub fn spoilt(&self) -> HashSet<u32> {
+        lock(&self.state).spoilt.clone()
+    }
+}
+
+impl State {
+    fn delivered(&mut self, switches: u64) {
+        if switches == self.switches && !is_on(switches) {
             self.exposed.clear();
         }
     }

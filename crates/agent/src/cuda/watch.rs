@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use kernscope_format::{Time, WatchOutcome};
 
-use super::{TRACER, callbacks, injection};
+use super::{TRACER, Tracer, callbacks, injection};
 use crate::process::lock;
 use crate::recorder::Recorder;
 use crate::watchers::Refusal;
@@ -61,10 +61,13 @@ fn leave() {
     }
 }
 
-/// Says whether every buffer that was begun before now has come back.
 pub fn drain() -> bool {
-    let Some(tracer) = TRACER.get() else { return false };
-    let (began, deadline) = (Time::now(), Instant::now() + DRAIN_LIMIT);
+    TRACER.get().is_some_and(|tracer| drain_within(tracer, DRAIN_LIMIT))
+}
+
+/// Says whether every buffer that was begun before now has come back.
+pub fn drain_within(tracer: &Tracer, limit: Duration) -> bool {
+    let (began, deadline) = (Time::now(), Instant::now() + limit);
     for attempt in 0.. {
         let control = lock(&tracer.control);
         if tracer.is_detached.load(Relaxed) || tracer.cupti.flush(false).is_err() {

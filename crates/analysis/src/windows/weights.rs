@@ -5,8 +5,7 @@
 
 use std::ops::Range;
 
-use foldhash::HashSet;
-use kernscope_format::{Coverage, Event, Merge, Run, Time, Window, Work};
+use kernscope_format::{Call, Coverage, Event, Merge, Run, Time, Window};
 
 /// Fewer would bias the ratio of launches, and more would mix a program's phases.
 const WINDOWS_IN_STRATUM: usize = 16;
@@ -16,7 +15,9 @@ const PLAUSIBLE: Range<f64> = 0.4..5.0;
 /// A recorded period. Its work is all that starts before the next one does.
 pub struct Slot {
     start: Time,
+    end: Time,
     pub stratum: usize,
+    /// With any other calls that take a number.
     launches: u64,
     /// The least and the greatest of their numbers, counted on through any wrap.
     numbers: Option<(i64, i64)>,
@@ -38,7 +39,7 @@ pub struct Weights {
 }
 
 impl Weights {
-    /// `None` for a process that was never sampled. Work after `until` is not read.
+    /// `None` for a process that was never sampled. Calls after `until` are not read.
     pub fn of(run: &Run, process: usize, until: Time) -> Option<Self> {
         let periods = super::periods(run, process);
         periods.iter().find(|it| it.coverage == Coverage::Sample)?;
@@ -64,6 +65,7 @@ impl Weights {
             let (first, stratum) = (self.slots.len(), self.strata.len());
             self.slots.extend(own.iter().map(|it| Slot {
                 start: it.start,
+                end: it.end(),
                 stratum,
                 launches: 0,
                 numbers: None,
@@ -81,28 +83,24 @@ impl Weights {
     }
 
     fn count_launches(&mut self, run: &Run, process: usize, until: Time) {
-        let mut merge = Merge::<Work>::new(run, &[process], Time(0)..until);
-        // A graph's launch has many kernels, and may reach into the next slot.
-        let (mut seen, mut seen_before, mut current) = (HashSet::default(), HashSet::default(), 0);
-        let mut latest = None::<(u32, i64)>;
-        while let Some((_, works)) = merge.next_events() {
-            for work in works.iter().filter(|work| work.correlation != 0) {
-                let at = self.slot_at(work.start);
-                if std::mem::replace(&mut current, at) != at {
-                    seen_before = std::mem::take(&mut seen);
-                }
+        let (mut merge, mut latest) =
+            (Merge::<Call>::new(run, &[process], Time(0)..until), None::<(u32, i64)>);
+        while let Some((_, calls)) = merge.next_events() {
+            for call in calls.iter().filter(|call| call.correlation != 0) {
+                let at = self.slot_at(call.start);
                 let slot = &mut self.slots[at];
-                if latest.is_some_and(|it| it.0 == work.correlation)
-                    || !self.strata[slot.stratum].is_sampled
+                // Nested calls share their number.
+                if latest.is_some_and(|it| it.0 == call.correlation)
+                    || !(slot.start..slot.end).contains(&call.start)
                 {
                     continue;
                 }
                 // The top two bits tell backends apart.
                 let step =
-                    |from: u32| i64::from((work.correlation.wrapping_sub(from) << 2) as i32 >> 2);
+                    |from: u32| i64::from((call.correlation.wrapping_sub(from) << 2) as i32 >> 2);
                 let number = latest.map_or(0, |(correlation, number)| number + step(correlation));
-                latest = Some((work.correlation, number));
-                slot.launches += u64::from(seen.insert(number) && !seen_before.contains(&number));
+                latest = Some((call.correlation, number));
+                slot.launches += 1;
                 slot.numbers = Some(
                     slot.numbers
                         .map_or((number, number), |it| (it.0.min(number), it.1.max(number))),
