@@ -166,7 +166,11 @@ impl<'run, E: Event> Merge<'run, E> {
         let payload = chunk.payload(&File::open(&segment.path).ok()?, &mut self.buffer)?;
         let mut rows = self.spare_rows.pop().unwrap_or_default();
         let mut sound = self.decoder.rows(payload, chunk.header.rows(), &mut rows);
+        // All readers rely on the order of rows, and on the header's bounds.
+        let (mut earliest, last_end) = chunk.header.bounds();
         for row in &mut rows {
+            sound &= (earliest <= row.start()) & (row.end() <= last_end);
+            earliest = row.start();
             row.shift(process.offset);
             sound &= row.is_defined(&process.definitions);
         }

@@ -68,6 +68,10 @@ impl Segment {
         mut on_note: impl FnMut(Note),
     ) -> Result<Self, Error> {
         let unreadable = |source| Error::Unreadable { path: path.clone(), source };
+        // Opening a pipe would wait for ever.
+        if !path.metadata().map_err(unreadable)?.is_file() {
+            return Err(unreadable(io::Error::other("it is not a plain file")));
+        }
         let file = File::open(&path).map_err(unreadable)?;
         let file_bytes = file.metadata().map_err(unreadable)?.len();
         let mut segment =
@@ -103,6 +107,7 @@ impl Segment {
                     reader.rows(&file, chunk, &mut definitions.ops, is_sound)
                 }
                 Some(Table::Queue) => reader.rows(&file, chunk, &mut definitions.queues, |_| true),
+                Some(_) if chunk.header.bounds().0 > chunk.header.bounds().1 => None,
                 Some(events) => {
                     let (start, end) = chunk.header.bounds();
                     let bounds = segment.bounds[events as usize].get_or_insert((start, end));
