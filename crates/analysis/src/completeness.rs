@@ -25,6 +25,13 @@ pub struct Completeness {
     pub replayed: u64,
 }
 
+impl Completeness {
+    /// Whether any was timed or measured.
+    pub fn has_work(&self) -> bool {
+        self.timed > 0 || self.replayed > 0
+    }
+}
+
 /// What reading the events has shown.
 #[derive(Default)]
 pub struct Reading {
@@ -157,7 +164,7 @@ pub fn assess(
     let is_explained = notices
         .iter()
         .any(|notice| notice.kind.means_incomplete() || notice.kind == NoticeKind::Windows);
-    if completeness.timed + completeness.replayed == 0 {
+    if !completeness.has_work() {
         notices.extend(why_empty(run, is_explained));
     }
     completeness.complete = !notices.iter().any(|notice| notice.kind.means_incomplete());

@@ -335,7 +335,7 @@ impl<'a, 'run> Kernels<'a, 'run> {
                     let values = [calls as f64, total_ns.0 as f64, share.unwrap_or(0.0)];
                     let [calls, total_ns, share] = scaled.intervals(deviations, values);
                     Sampled {
-                        seen_calls: durations.count + dropped.map_or(0, |it| it.seen),
+                        seen_calls: dropped.map_or(0, |it| it.seen).saturating_add(durations.count),
                         calls,
                         total_ns,
                         share,

@@ -150,7 +150,9 @@ impl<'a, 'run> Pass<'a, 'run> {
     fn read_work(&mut self, processes: &[usize]) {
         let openings = Vec::from_iter(openings(self.run, processes).into_iter().rev());
         for &device in processes.iter().flat_map(|&process| &self.devices.of_queue[process]) {
-            self.timelines[device].openings.clone_from(&openings);
+            if self.timelines[device].openings.is_empty() {
+                self.timelines[device].openings.clone_from(&openings);
+            }
         }
         let new_calls = |&process: &usize| {
             Calls::new(self.run, process, self.window.clone(), LAUNCHES_REMEMBERED)
@@ -216,7 +218,9 @@ impl<'a, 'run> Pass<'a, 'run> {
         let mut merge = Merge::<Metric>::new(self.run, &[process], self.window.clone());
         let mut add = |launch: &[Metric]| {
             let device = self.devices.of_queue[process][launch[0].queue.index()];
+            let op = &self.run.processes[process].definitions.ops[launch[0].op.index()];
             if self.window.contains(&launch[0].time)
+                && op.kind == OpKind::Kernel
                 && self.only_device.is_none_or(|only| only == device)
             {
                 self.reading.completeness.replayed += 1;

@@ -93,9 +93,9 @@ pub fn unlisted(page: &mut Page, report: &Report, hint: &str) {
 
 pub fn completeness(page: &mut Page, report: &Report) {
     let counts = &report.completeness;
-    let verdict = match (counts.complete, counts.timed + counts.replayed) {
-        (true, 0) => "No device work:",
-        (true, _) => "Complete:",
+    let verdict = match (counts.complete, counts.has_work()) {
+        (true, false) => "No device work:",
+        (true, true) => "Complete:",
         (false, _) => "INCOMPLETE:",
     };
     let [timed, untimed, dropped, unfinished] =
