@@ -42,8 +42,10 @@ pub struct Calls<'run> {
     merge: Merge<'run, Call>,
     read_until: Time,
     window: Range<Time>,
-    /// The latest launches, each at its correlation's place in the ring.
+    /// The latest launches, each at its correlation's place in the ring. It grows as it is used,
+    /// since most ranks of a large job have few.
     launches: Vec<Launch>,
+    mask: usize,
     has_waited: bool,
     totals: foldhash::HashMap<(NameId, CallClass), Totals>,
     /// Calls of one function come in long streaks, which spares most of them the hash table.
@@ -57,7 +59,8 @@ impl<'run> Calls<'run> {
             merge: Merge::new(run, &[process], window.clone()),
             read_until: Time(0),
             window,
-            launches: vec![Launch::default(); memory],
+            launches: Vec::new(),
+            mask: memory - 1,
             has_waited: false,
             totals: Default::default(),
             streak: Default::default(),
@@ -70,19 +73,22 @@ impl<'run> Calls<'run> {
         if work.start + LOOKAHEAD > self.read_until {
             self.read(work.start + LOOKAHEAD + LOOKAHEAD);
         }
-        let launch = self.launches[work.correlation as usize & (self.launches.len() - 1)];
+        let launch = *self.launches.get(work.correlation as usize & self.mask)?;
         (work.correlation != 0 && launch.correlation == work.correlation).then_some(launch)
     }
 
     fn read(&mut self, until: Time) {
         self.read_until = until;
-        let mask = self.launches.len() - 1;
         while let Some((_, calls)) = self.merge.next_events_until(until) {
             for call in calls {
                 let &Call { start, thread, correlation, class, .. } = call;
                 if class.submits_work() {
                     let follows_wait = std::mem::take(&mut self.has_waited);
-                    self.launches[correlation as usize & mask] =
+                    let place = correlation as usize & self.mask;
+                    if place >= self.launches.len() {
+                        self.launches.resize((place + 1).next_power_of_two(), Launch::default());
+                    }
+                    self.launches[place] =
                         Launch { start, end: call.end(), thread, correlation, follows_wait };
                 }
                 self.has_waited |= matches!(class, CallClass::Wait | CallClass::BlockingCopy);

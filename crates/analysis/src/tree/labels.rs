@@ -2,31 +2,38 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use kernscope_format::Nanos;
 
 use crate::names::{printable, shortened, text};
 
-/// Each symbol's time under each range's name, and under none.
 #[derive(Default)]
-pub struct Labels<'run>(HashMap<&'run [u8], BTreeMap<Option<&'run [u8]>, Nanos>>);
+pub struct Labels<'run> {
+    /// Each symbol's time under each label.
+    times: HashMap<&'run [u8], BTreeMap<&'run [u8], Nanos>>,
+    /// The symbols that were ever launched under none.
+    unlabelled: HashSet<&'run [u8]>,
+}
 
 impl<'run> Labels<'run> {
     pub fn add(&mut self, symbol: &'run [u8], range: Option<&'run [u8]>, time: Nanos) {
-        *self.0.entry(symbol).or_default().entry(range.map(bare)).or_default() += time;
+        match range.map(bare) {
+            Some(label) => *self.times.entry(symbol).or_default().entry(label).or_default() += time,
+            None => _ = self.unlabelled.insert(symbol),
+        }
     }
 
     /// By their time, the longest first.
     pub fn of(&self, symbol: &[u8]) -> Vec<String> {
-        let mut all: Vec<_> = self.0.get(symbol).into_iter().flatten().collect();
+        let mut all: Vec<_> = self.times.get(symbol).into_iter().flatten().collect();
         all.sort_by_key(|&(_, &time)| std::cmp::Reverse(time));
-        all.into_iter().filter_map(|(label, _)| label.map(text)).collect()
+        all.into_iter().map(|(label, _)| text(label)).collect()
     }
 
     /// For the symbols that were only ever launched under labels. They are distinct.
     pub fn names(&self, width: usize) -> HashMap<&'run [u8], String> {
         let mut symbols: Vec<_> =
-            self.0.iter().filter(|(_, all)| !all.contains_key(&None)).collect();
+            self.times.iter().filter(|(symbol, _)| !self.unlabelled.contains(*symbol)).collect();
         symbols.sort_by_cached_key(|&(symbol, all)| {
             (std::cmp::Reverse(all.values().copied().sum::<Nanos>()), symbol)
         });

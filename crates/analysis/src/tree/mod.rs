@@ -34,6 +34,7 @@ const NAME_IN_NOTICE_WIDTH: usize = 80;
 #[derive(Clone, Copy, Default)]
 pub struct TreeView {
     pub direction: Direction,
+    /// With 0, the ranges only give kernels their labels, and notices.
     pub depth: Option<usize>,
     /// Leaves out the ranges with less than this share of the time of all.
     pub threshold: f64,
@@ -128,7 +129,9 @@ impl<'run> Tree<'run> {
                 let keeps = |work: &Work| selection.keeps_device(device_of(work));
                 let Walk { stacks, spaces, labelled, .. } =
                     Walk::of(run, index, window.clone(), keeps);
-                merger.add(process, &stacks.paths);
+                if view.depth != Some(0) {
+                    merger.add(process, &stacks.paths);
+                }
                 for ((symbol, range), time) in labelled {
                     let name = |id| process.definitions.name(id);
                     tree.labels.add(name(symbol), range.map(name), time);

@@ -93,7 +93,8 @@ pub fn report(arguments: &arguments::Report) -> Result<()> {
         return table(runs, None, view, choice, io::stdout());
     }
     let has_details = matches!(format, Format::Json | Format::Pti) || view == View::Counters;
-    let mut selection = selection(choice, view, Selection { has_details, ..Selection::default() });
+    let mut selection =
+        selection(choice, view, format, Selection { has_details, ..Selection::default() });
     if let Some(tree) = selection.tree.as_mut().filter(|_| is_teuchos) {
         tree.is_chronological = true;
         tree.direction =
@@ -152,7 +153,7 @@ where
     if view == View::Summary {
         (defaults.top, defaults.gaps) = (SUMMARY_KERNELS, SUMMARY_GAPS);
     }
-    let selection = selection(choice, view, defaults);
+    let selection = selection(choice, view, Format::Table, defaults);
     let report = runs.report(&selection)?;
     sections::write(&mut page, &report, view, selection.grouping);
     if let Some(directory) = stored_in {
@@ -161,10 +162,20 @@ where
     Ok(page.print(stream)?)
 }
 
-fn selection(choice: &Choice, view: View, defaults: Selection) -> Selection {
-    let chosen = choice.selection(view);
+/// What will not be shown is not worked out.
+fn selection(choice: &Choice, view: View, format: Format, defaults: Selection) -> Selection {
+    let mut chosen = choice.selection(view);
+    let shows = |part| match format {
+        Format::Table => view == part || view == View::Summary,
+        Format::Csv => view == part || (view, part) == (View::Summary, View::Kernels),
+        _ => true,
+    };
+    if let Some(tree) = chosen.tree.as_mut().filter(|_| !shows(View::Tree)) {
+        tree.depth = Some(0);
+    }
+    let shows_kernels = [View::Kernels, View::Counters, View::Trace].into_iter().any(shows);
     Selection {
-        top: choice.top.unwrap_or(defaults.top),
+        top: if shows_kernels { choice.top.unwrap_or(defaults.top) } else { 0 },
         gaps: choice.top.map_or(defaults.gaps, |top| top.min(MOST_GAPS)),
         name_width: defaults.name_width,
         has_details: defaults.has_details || chosen.order == Order::Gain,
