@@ -9,7 +9,7 @@ from bench import Bench, Command, Tool
 
 SIZES = {
     "kernels": 100_000,
-    "threads": 640,
+    "threads": 64,
     "depth": 10_000,
     "ranges": 1_000_000,
     "processes": 1_000,

@@ -135,7 +135,10 @@ fn a_window_skips_the_chunks_outside_it() {
 #[test]
 fn a_later_segment_stands_alone_and_the_missing_one_is_named() {
     let directory = tempfile::tempdir().unwrap();
-    write(directory.path(), 1, 1, &[steady(3), steady(5)]);
+    // A segment ends only once it holds more than it would have to repeat.
+    let mut noisy = steady(1000);
+    noisy.iter_mut().for_each(|it| it.bytes = Hash::of(&it.start.0.to_le_bytes()).0);
+    write(directory.path(), 1, 1, &[noisy, steady(5)]);
     let first = files(directory.path()).remove(0);
     fs::remove_file(&first).unwrap();
     let run = Run::open(directory.path()).unwrap();
