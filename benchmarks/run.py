@@ -22,6 +22,7 @@ from hotspots import hotspots
 from page import page
 from programs import WORKLOADS
 from ranges import ranges, ranks
+from shapes import shapes
 from windows import profile, sampled_gpt, sampled_storm, sampled_training
 
 POCL_BASIC = {"POCL_DEVICES": "basic"}
@@ -177,7 +178,7 @@ def long_run(bench: Bench) -> None:
 def main() -> None:
     on_gpu = [storm, summary, gpt, disk, memory, counters, exact, hotspots, harness, verdicts]
     on_gpu += [sampled_storm, sampled_gpt, sampled_training, profile]
-    on_cpu = [opencl, long_run, fitting, ranges, ranks, export, page, diffs]
+    on_cpu = [opencl, long_run, fitting, ranges, ranks, export, page, diffs, shapes]
     by_name = {benchmark.__name__: benchmark for benchmark in on_gpu + on_cpu}
     listing = "\n".join(f"  {name:18}{benchmark.__doc__}" for name, benchmark in by_name.items())
     parser = argparse.ArgumentParser(

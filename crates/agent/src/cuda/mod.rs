@@ -39,8 +39,8 @@ pub use watch::{drain, unwatch, watch};
 static TRACER: PerProcess<Tracer> = PerProcess::new();
 static GUARD: Guard = Guard::new("CUDA");
 
-/// `CONCURRENT_KERNEL`, since plain `KERNEL` would serialise the program. /// It must be switched on first: CUPTI loses the kernels of a thread that was launching meanwhile
-/// with another kind on.
+/// `CONCURRENT_KERNEL`, since plain `KERNEL` would serialise the program. It must be switched on
+/// first: CUPTI loses the kernels of a thread that was launching meanwhile with another kind on.
 const WORK_KINDS: [Kind; 4] = [Kind::CONCURRENT_KERNEL, Kind::MEMCPY, Kind::MEMCPY2, Kind::MEMSET];
 const RUN_KINDS: [Kind; 2] = [Kind::MEMORY2, Kind::OVERHEAD];
 
