@@ -117,7 +117,11 @@ impl Report {
         let devices = Devices::new(run, selection)?;
         let windows = Windows::of(run, &processes, &window);
         let is_sampled = windows.is_some_and(Windows::is_sampled);
-        let pass = Pass::over(run, selection, &devices, (&processes, &window), is_sampled);
+        let (pass, mut tree) = std::thread::scope(|scope| {
+            let tree = scope.spawn(|| Tree::new(run, selection, &devices, &processes, &window));
+            let pass = Pass::over(run, selection, &devices, (&processes, &window), is_sampled);
+            (pass, tree.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        });
         let Pass {
             timelines, kernels, transfers, call_totals, mut reading, scaled_devices, ..
         } = pass;
@@ -130,7 +134,6 @@ impl Report {
         let (completeness, mut notices) = completeness::assess(run, selection, here, reading);
         notices.extend(pass.notices);
 
-        let mut tree = Tree::new(run, selection, &devices, &processes, &window);
         // A range may have lost its start.
         tree.notices.retain(|_| pass.trimmed_until.is_none());
         notices.append(&mut tree.notices);

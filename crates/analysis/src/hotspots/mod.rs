@@ -21,7 +21,7 @@ pub use summary::{HotLine, HotLines, place};
 use crate::devices::Devices;
 use crate::names::{ShortNames, text};
 use crate::selection::{Selection, SelectionError};
-use crate::units::percent;
+use crate::units::{counted, percent};
 
 /// With fewer, a line's share is uncertain by ten points.
 const FEW_SAMPLES: u64 = 100;
@@ -43,6 +43,9 @@ pub struct Hotspots {
     pub samples: SampleCounts,
     /// The hottest first.
     pub kernels: Vec<KernelSpots>,
+    /// Records of samples that damage on disk has taken.
+    #[serde(skip)]
+    unreadable: u64,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -79,7 +82,8 @@ impl Hotspots {
         }
         let (mut samples, mut kernels) =
             (SampleCounts::default(), BTreeMap::<_, KernelSpots>::new());
-        for ((function, code, offset, reason), count) in sums(run, selection)? {
+        let (sums, unreadable) = sums(run, selection)?;
+        for ((function, code, offset, reason), count) in sums {
             let total = match (function, reason) {
                 (b"", reason) if reason == Hit::DROPPED.as_bytes() => &mut samples.dropped,
                 (b"", _) => &mut samples.elsewhere,
@@ -109,13 +113,14 @@ impl Hotspots {
         kernels.retain(|symbol, _| selection.keeps_kernel(symbol));
         let mut kernels: Vec<_> = kernels.into_values().collect();
         kernels.sort_by_key(|kernel| Reverse(kernel.samples));
-        Ok(Some(Self { samples, kernels }))
+        Ok(Some(Self { samples, kernels, unreadable }))
     }
 
     pub fn notice(&self) -> Option<Notice> {
         let SampleCounts { kept, dropped, .. } = self.samples;
         let message = match dropped as f64 / (kept as f64 + dropped as f64) {
-            _ if kept == 0 => "No sample fell in a kernel. Hot lines need CUDA or HIP kernels that run for some milliseconds in all.".into(),
+            _ if self.unreadable > 0 => format!("Damage on disk made {} of samples unreadable.", counted(self.unreadable, "record")),
+ _ if kept == 0 => "No sample fell in a kernel. Hot lines need CUDA or HIP kernels that run for some milliseconds in all.".into(),
             share if share >= 0.01 => format!("The GPU dropped {} of its samples. Give a longer --period.", percent(share)),
             _ => return None,
         };
@@ -156,9 +161,9 @@ impl KernelSpots {
     }
 }
 
-fn sums<'run>(run: &'run Run, selection: &Selection) -> Result<Sums<'run>, SelectionError> {
+fn sums<'run>(run: &'run Run, selection: &Selection) -> Result<(Sums<'run>, u64), SelectionError> {
     let (window, devices) = (selection.window(run)?, Devices::new(run, selection)?);
-    let mut sums = Sums::default();
+    let (mut sums, mut unreadable) = (Sums::default(), 0);
     for index in selection.processes(run)? {
         let (process, mut own) = (&run.processes[index], foldhash::HashMap::<_, u64>::default());
         let mut merge = Merge::<Hit>::new(run, &[index], Time(0)..Time::MAX);
@@ -181,11 +186,12 @@ fn sums<'run>(run: &'run Run, selection: &Selection) -> Result<Sums<'run>, Selec
                 }
             }
         }
+        unreadable += merge.unreadable();
         let name = |id| process.definitions.name(id);
         for ((function, code, offset, reason), samples) in own {
             let sum = sums.entry((name(function), code, offset, name(reason))).or_default();
             *sum = sum.saturating_add(samples);
         }
     }
-    Ok(sums)
+    Ok((sums, unreadable))
 }

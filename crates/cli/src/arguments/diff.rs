@@ -40,7 +40,7 @@ pub struct OfRuns {
     #[arg(long, value_name = "TIME")]
     from: Option<Bound>,
     /// Leave out what is launched from then on
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, visible_alias = "until", value_name = "TIME")]
     to: Option<Bound>,
     /// Count only this device, by its number in the report
     #[arg(long, value_name = "N")]

@@ -67,7 +67,7 @@ pub fn show(arguments: &arguments::Source) -> Result<()> {
     let selection = Selection { gaps: 0, ..arguments.selection() };
     let Report { schema, notices, kernels: timed, spots, .. } =
         Report::new(&run, &selection, &Identity::of_this_process())?;
-    let Hotspots { samples, mut kernels } = spots
+    let Hotspots { samples, mut kernels, .. } = spots
         .context("this run has no samples or code; record one with `kernscope run --hotspots`")?;
     if arguments.disassemble {
         let sampled: BTreeSet<_> = kernels.iter().map(|kernel| kernel.symbol.clone()).collect();
