@@ -35,6 +35,8 @@ struct State {
     /// Odd while tracing is on.
     switches: u64,
     is_switching: bool,
+    /// One thread flushes for all.
+    is_reading: bool,
     /// Launches under way that began with tracing on.
     traced: u32,
     /// The graphs whose latest launch was traced, with its correlation.
@@ -61,23 +63,31 @@ impl Replays {
         result
     }
 
+    /// This is within a callback of CUPTI's, which may hold its locks, so each wait has an end.
     pub fn enter(&self, tracer: &Tracer, graph: usize) {
-        let mut has_read = None;
-        let mut state = loop {
-            let waited = self.changed.wait_while(lock(&self.state), |state| state.is_switching);
-            let mut state = waited.unwrap_or_else(PoisonError::into_inner);
-            match has_read {
-                Some((switches, true)) => state.delivered(switches),
-                Some((_, false)) => state.has_given_up = true,
-                None => {}
-            }
-            if is_on(state.switches) || state.has_given_up || !state.exposed.contains_key(&graph) {
-                break state;
+        let mut state = lock(&self.state);
+        loop {
+            let waited = self.changed.wait_timeout_while(state, PATIENCE, |state| {
+                state.is_switching || (state.is_reading && state.must_read(graph))
+            });
+            let (woken, wait) = waited.unwrap_or_else(PoisonError::into_inner);
+            state = woken;
+            state.has_given_up |= wait.timed_out();
+            if !state.must_read(graph) {
+                break;
             }
             let switches = state.switches;
+            state.is_reading = true;
             drop(state);
-            has_read = Some((switches, drain_within(tracer, PATIENCE)));
-        };
+            let has_read = drain_within(tracer, PATIENCE);
+            state = lock(&self.state);
+            state.is_reading = false;
+            state.has_given_up |= !has_read;
+            if has_read {
+                state.delivered(switches);
+            }
+            self.changed.notify_all();
+        }
         if is_on(state.switches) {
             state.traced += 1;
         } else if let Some(correlation) = state.exposed.remove(&graph) {
@@ -118,6 +128,10 @@ impl Replays {
 }
 
 impl State {
+    fn must_read(&self, graph: usize) -> bool {
+        !is_on(self.switches) && !self.has_given_up && self.exposed.contains_key(&graph)
+    }
+
     fn delivered(&mut self, switches: u64) {
         if switches == self.switches && !is_on(switches) {
             self.exposed.clear();

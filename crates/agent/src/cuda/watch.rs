@@ -4,8 +4,8 @@
 //! in between and another profiler can have its turn.
 
 use std::ffi::c_void;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, TryLockError};
 use std::time::{Duration, Instant};
 
 use kernscope_format::{Time, WatchOutcome};
@@ -69,7 +69,16 @@ pub fn drain() -> bool {
 pub fn drain_within(tracer: &Tracer, limit: Duration) -> bool {
     let (began, deadline) = (Time::now(), Instant::now() + limit);
     for attempt in 0.. {
-        let control = lock(&tracer.control);
+        // Whoever holds it may be waiting, in CUPTI, for the callback that this thread is in.
+        let control = match tracer.control.try_lock() {
+            Ok(control) => control,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) if Instant::now() > deadline => break,
+            Err(TryLockError::WouldBlock) => {
+                std::thread::sleep(DRAIN_POLL);
+                continue;
+            }
+        };
         if tracer.is_detached.load(Relaxed) || tracer.cupti.flush(false).is_err() {
             break;
         }
