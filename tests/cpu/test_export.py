@@ -3,6 +3,7 @@
 import os
 import re
 import resource
+import signal
 import subprocess
 import textwrap
 from collections import Counter, defaultdict
@@ -364,6 +365,11 @@ def contents(path):
     return {it.relative_to(path): it.read_bytes() for it in files}
 
 
+def fill_the_disk():
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
+
+
 @pytest.mark.parametrize("form", FORMATS)
 def test_an_export_is_replaced_only_when_asked_and_only_by_a_whole_one(job, tmp_path, form):
     output = export(job, form, "--rank=0")
@@ -372,13 +378,7 @@ def test_an_export_is_replaced_only_when_asked_and_only_by_a_whole_one(job, tmp_
     assert done.returncode == 1 and "--overwrite" in done.stderr
 
     command = [KERNSCOPE, "export", job.directory, "--to", form, "-o", output, "--overwrite"]
-    done = subprocess.run(
-        command,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500)),
-        restore_signals=False,
-        capture_output=True,
-        text=True,
-    )
+    done = subprocess.run(command, preexec_fn=fill_the_disk, capture_output=True, text=True)
     assert done.returncode == 1 and "File too large" in done.stderr
     assert contents(tmp_path) == before
 
