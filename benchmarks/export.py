@@ -51,3 +51,15 @@ def export(bench: Bench) -> None:
     Tool().run([examples / "sampled_run", bench.directory, "100", "200", "10", "loop"])
     kernels = bench.checked_kernels()
     each_format(bench, f"{kernels:,} kernels, with counters", bench.directory, kernels)
+
+
+def beside_nsys(bench: Bench) -> None:
+    """Exports the last run, and nsys's of the same program if there is one."""
+    ours: Command = [bench.binary, "export", bench.directory]
+    commands = {f"export {it}": [*ours, "--to", it] for it in ("parquet", "perfetto")}
+    for saved in bench.scratch.glob("nsys.nsys-rep"):
+        commands["nsys export sqlite"] = ["nsys", "export", "--type=sqlite", saved]
+    for name, command in commands.items():
+        start = time.perf_counter()
+        Tool().run([*command, "-o", bench.scratch / name.replace(" ", "-")])
+        print(f"  {name:20}{time.perf_counter() - start:6.2f} s")

@@ -17,7 +17,7 @@ import programs
 from bench import Bench, Tool, compare, figure, print_memory, print_report_speed, resident_mb
 from counters import counters, exact, fitting
 from diffs import diffs
-from export import export
+from export import beside_nsys, export
 from hotspots import hotspots
 from page import page
 from programs import WORKLOADS
@@ -64,6 +64,7 @@ def summary(bench: Bench) -> None:
         output = tool.run(["sh", "-c", f"{program} 1000000 && date '+ended %s.%N'"])
         print(f"  {name:16}{time.time() - start:9.3f}{time.time() - figure(output, 'ended'):9.3f}")
     print_report_speed(bench)
+    beside_nsys(bench)
 
 
 def gpt(bench: Bench) -> None:

@@ -1,6 +1,7 @@
 """CUDA programs with known answers. Set KERNSCOPE_CUPTI to try another release of CUPTI."""
 
 import re
+import shutil
 import signal
 
 import pytest
@@ -118,6 +119,18 @@ def test_a_device_fault(case):
 
 def test_launching_nothing(case):
     assert list(case("nothing").notices) == ["launched_nothing"]
+
+
+@pytest.mark.skipif(not shutil.which("nsys"), reason="nsys is not on the PATH")
+@pytest.mark.parametrize("order", [1, -1])
+def test_nsys_gets_its_records_and_the_report_says_so(built, tmp_path, order):
+    ours = [KERNSCOPE, "run", "-o", tmp_path / "run", "--"]
+    theirs = ["nsys", "profile", "-t", "cuda", "-s", "none", "--stats=true", "-o", tmp_path / "n"]
+    outer, inner = [ours, theirs][::order]
+    done = execute(*outer, *inner, built("known.cu"), 20)
+    assert done.returncode == 0 and "fma_chain" in done.stdout, done.stdout + done.stderr
+    run = Run(tmp_path / "run")
+    assert not run.calls and "other_profiler_got_records" in run.notices, run.notices
 
 
 def test_the_demo(tmp_path):

@@ -41,24 +41,28 @@ def test_windows_count_graphs_that_were_built_before_them(profile_with, program,
     assert run.tree()["step"]["calls"] == 3 and run.tree()["step"]["device_ns"] > 0
 
 
-def test_a_thousand_windows_while_eight_threads_replay_graphs(profile_with, program):
-    run = profile_with(["--capture-api"], program, "thousand")
+@pytest.mark.parametrize(("kind", "nodes"), [("graph", 20), ("eager", 1)])
+def test_a_thousand_windows_while_eight_threads_launch(profile_with, program, kind, nodes):
+    run = profile_with(["--capture-api"], program, f"thousand_{kind}")
     surely, maybe, launches, _ = map(float, run.stdout.split())
     print(run.stdout, run.calls)
     assert run.complete and run.json["windows"]["count"] == 1000
-    assert 1000 < surely <= run.calls["node"] / 20 <= maybe < launches
+    assert 1000 < surely <= run.calls["node"] / nodes <= maybe < launches
     assert run.kernels["node"]["max_ns"] < 300e3
     streams = run.report("--group-by=stream")["kernels"]
-    assert collections.Counter(row["calls"] % 20 for row in streams) == {0: 8}
+    assert collections.Counter(row["calls"] % nodes for row in streams) == {0: 8}
 
 
 @pytest.mark.parametrize("kind", ["eager", "graph"])
-def test_samples_are_scaled_to_the_launches_of_the_untraced_program(profile_with, program, kind):
+def test_samples_are_scaled_to_a_full_trace_of_the_same_launches(profile_with, program, kind):
+    [whole] = profile_with([], program, kind).json["kernels"]
     run = profile_with(["--sample=5%", "--sample-window=4ms"], program, kind)
-    [row], truth = run.json["kernels"], int(run.stdout)
+    [row], [device], truth = run.json["kernels"], run.json["devices"], int(run.stdout)
     print(truth, row["sampled"], run.json["windows"])
     assert row["calls"] == approx(truth, rel=0.05) and row["sampled"]["seen_calls"] < truth / 10
-    assert run.complete and row["max_ns"] < 100e3 and row["total_ns"] < 4e9
+    assert row["total_ns"] == approx(whole["total_ns"] * truth / whole["calls"], rel=0.1)
+    assert run.complete and row["max_ns"] < 100e3
+    assert device["busy_ns"] <= device["span_ns"] < 4.2e9
 
 
 def test_start_and_stop_from_outside(program, tmp_path):

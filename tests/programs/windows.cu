@@ -78,7 +78,7 @@ static void three_windows() {
 }
 
 // Prints how many launches were surely in a window, how many may have been, and how many there were.
-static void thousand_windows() {
+static void thousand_windows(bool uses_graph) {
   const auto now = [] { return std::chrono::steady_clock::now().time_since_epoch().count(); };
   std::atomic<bool> is_over{};
   std::atomic<int> ready{};
@@ -87,11 +87,13 @@ static void thousand_windows() {
   std::vector<std::thread> threads;
   for (int i = 0; i < 8; i++)
     threads.emplace_back([&, graph = chain(20, count), stream = new_stream()] {
-      for (ready++; !is_over;) {
+      // Under CUPTI 13.0, threads that launch without a pause starve one that is building its graph.
+      for (ready++; ready < 8;) usleep(1000);
+      while (!is_over) {
         for (int n = 0; n < 4; n++) {
           // In each four edges, the window is closed, opening, open and closing.
           const long before = edge;
-          CHECK(cudaGraphLaunch(graph, stream));
+          if (uses_graph) { CHECK(cudaGraphLaunch(graph, stream)); } else node<<<1, 1, 0, stream>>>(count);
           const long after = edge;
           launches++, surely += before == after && before % 4 == 2, maybe += before != after || before % 4 != 0;
         }
@@ -110,7 +112,7 @@ static void thousand_windows() {
   is_over = true;
   for (auto& thread : threads) thread.join();
   unsigned long long nodes;
-  CHECK(cudaMemcpy(&nodes, count, sizeof nodes, cudaMemcpyDeviceToHost) || nodes != 20ull * launches);
+  CHECK(cudaMemcpy(&nodes, count, sizeof nodes, cudaMemcpyDeviceToHost) || nodes != (uses_graph ? 20ull : 1ull) * launches);
   printf("%ld %ld %ld %.1f\n", surely.load(), maybe.load(), launches.load(), (now() - began) / 1e9);
 }
 
@@ -128,6 +130,7 @@ static void steady(bool uses_graph) {
 
 int main(int, char** words) {
   std::map<std::string, void (*)()>{
-      {"three", three_windows}, {"thousand", thousand_windows}, {"eager", [] { steady(false); }}, {"graph", [] { steady(true); }},
+      {"three", three_windows}, {"thousand_graph", [] { thousand_windows(true); }}, {"thousand_eager", [] { thousand_windows(false); }},
+      {"eager", [] { steady(false); }}, {"graph", [] { steady(true); }},
   }.at(words[1])();
 }

@@ -21,6 +21,7 @@ mod kernels;
 mod memory;
 mod names;
 mod occupancy;
+mod parallel;
 mod pass;
 mod report;
 mod rows;

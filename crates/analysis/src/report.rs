@@ -16,6 +16,7 @@ use crate::hotspots::{HotLines, Hotspots};
 use crate::kernels::KernelRow;
 use crate::memory::{self, Peaks};
 use crate::names::ShortNames;
+use crate::parallel;
 use crate::pass::Pass;
 use crate::selection::{Selection, SelectionError};
 use crate::timeline::{Gap, Idle, Neighbour, Timeline};
@@ -120,7 +121,7 @@ impl Report {
         let (pass, mut tree) = std::thread::scope(|scope| {
             let tree = scope.spawn(|| Tree::new(run, selection, &devices, &processes, &window));
             let pass = Pass::over(run, selection, &devices, (&processes, &window), is_sampled);
-            (pass, tree.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            (pass, parallel::joined(tree))
         });
         let Pass {
             timelines, kernels, transfers, call_totals, mut reading, scaled_devices, ..
@@ -176,14 +177,16 @@ impl Report {
             (op, definitions.name(op.name))
         };
         let neighbours = gaps.iter().flat_map(|(_, gap)| [op_of(gap.before), op_of(gap.after)]);
-        let named = kernels.iter().take(selection.top.max(LEAST_NAMED)).map(|&(symbol, _)| symbol);
+        let most_named = if selection.has_short_names { selection.top.max(LEAST_NAMED) } else { 0 };
+        let named = kernels.iter().take(most_named).map(|&(symbol, _)| symbol);
         let names = ShortNames::new(
             named.chain(neighbours.map(|(_, symbol)| symbol)),
             selection.name_width,
         );
         let labelled = tree.labels.names(selection.name_width);
         let name_of = |symbol| {
-            labelled.get(symbol).map_or_else(|| names.get(symbol), String::as_str).to_owned()
+            let short = || if selection.has_short_names { names.get(symbol) } else { "" };
+            labelled.get(symbol).map_or_else(short, String::as_str).to_owned()
         };
         let label = |neighbour| match op_of(neighbour) {
             (op, symbol) if op.kind == OpKind::Kernel => name_of(symbol),

@@ -27,6 +27,8 @@ pub struct Selection {
     pub gaps: usize,
     /// How many columns a kernel's short name may take.
     pub name_width: usize,
+    /// Without them, only Kokkos's labels name kernels.
+    pub has_short_names: bool,
     /// Whether to work out counters and hot lines, which takes longer than the rest.
     pub has_details: bool,
     /// Absent to pass over the ranges.
@@ -47,6 +49,7 @@ impl Default for Selection {
             top: usize::MAX,
             gaps: 20,
             name_width: 100,
+            has_short_names: true,
             has_details: true,
             tree: Some(TreeView::default()),
         }

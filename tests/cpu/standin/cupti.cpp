@@ -263,7 +263,6 @@ void standin_replay(uintptr_t graph, uint64_t start, long correlation) {
   standin_kernel("node", start, start + 1000, 0, 7, correlation, graph, 1, 1, false);
   uint8_t *const first = state.current.bytes, *const end = first + state.current.used;
   if (state.kinds.count(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)) last[graph] = (KERNEL*)(end - SLOT);
-  else if (state.kinds.count(CUPTI_ACTIVITY_KIND_MEMSET)) last.erase(graph);
   else if (auto* record = (uint8_t*)last[graph]; first <= record && record < end && last[graph]->graphId == graph) last[graph]->end = start + 1000;
   held.unlock();
   data.callbackSite = CUPTI_API_EXIT;

@@ -89,7 +89,6 @@ fn start(recorder: &'static Recorder, earlier: Option<String>) -> Result<&'stati
         recorder,
         functions: Functions::new(&cupti),
         is_injected: recorder.is_launched(),
-
         cupti_path: CString::new(cupti.path.as_os_str().as_bytes()).unwrap_or_default(),
         hotspots: Hotspots::requested().filter(|_| recorder.is_launched()),
         driver,
@@ -98,10 +97,10 @@ fn start(recorder: &'static Recorder, earlier: Option<String>) -> Result<&'stati
         virtual_memory: Mutex::default(),
         control: Mutex::new(Control {
             subscriber,
-
             is_wanted_by_run: recorder.change_windows(|it| it.coverage.is_recorded()),
             is_for_run: false,
-            calls: None,
+            follows_calls: false,
+            has_call_records: false,
             watchers: 0,
             devices_described: false,
         }),
@@ -167,6 +166,9 @@ fn take_records(tracer: &Tracer) -> Result<(), Error> {
     let has_api_trigger =
         tracer.recorder.change_windows(|it| it.capture.trigger == Some(Trigger::ProfilerApi));
     let mut control = lock(&tracer.control);
+    control.has_call_records = tracer.is_injected
+        && tracer.exact.is_none()
+        && (control.is_wanted_by_run || tracer.is_always_on());
     let watch = |event| tracer.cupti.set_callback(control.subscriber, event, true);
 
     watch((Domain::RESOURCE, CallbackId::RESOURCE_CONTEXT_CREATED))?;
@@ -176,6 +178,10 @@ fn take_records(tracer: &Tracer) -> Result<(), Error> {
     }
     if tracer.recorder.is_launched() {
         watch((Domain::RESOURCE, CallbackId::RESOURCE_CU_INIT_FINISHED))?;
+        // One may be under way when the first window opens.
+        for (id, _) in tracer.functions.iter().filter(|(_, function)| function.launches_graph) {
+            watch((Domain::DRIVER_API, id))?;
+        }
     }
     if tracer.recorder.has_run() {
         watch((Domain::RESOURCE, CallbackId::RESOURCE_GRAPHNODE_CREATED))?;

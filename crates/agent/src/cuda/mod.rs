@@ -76,8 +76,9 @@ struct Control {
     watchers: usize,
     /// What is switched on is more than a timer needs.
     is_for_run: bool,
-    /// Present while calls are followed: whether the frequent ones come as records.
-    calls: Option<bool>,
+    follows_calls: bool,
+    /// CUPTI 13.0 gives records of single functions only if asked before the driver has started.
+    has_call_records: bool,
     devices_described: bool,
 }
 
@@ -101,12 +102,18 @@ impl Tracer {
         self.exact.is_some() || self.hotspots.is_some()
     }
 
-    /// Under a launcher, calls are followed between windows too: a thread whose call stops being
-    /// followed in its middle gets no more correlations. The callbacks cost next to nothing.
+    /// Under a launcher, calls are followed from the first window on: a thread whose call stops
+    /// being followed in its middle gets no more correlations, and CUPTI keeps its hooks anyway.
     fn apply(&self, control: &mut Control) -> Result<(), Error> {
         let on = control.is_wanted_by_run || control.watchers > 0 || self.is_always_on();
+        if on && !self.is_on.load(Relaxed) {
+            control.is_for_run = self.recorder.has_run();
+            self.set_calls(control, true);
+        }
         self.set_work(control, on)?;
-        self.set_calls(control, on || self.is_injected);
+        if !on && !self.is_injected {
+            self.set_calls(control, false);
+        }
         Ok(())
     }
 
@@ -119,7 +126,7 @@ impl Tracer {
         if self.is_on.load(Relaxed) == on {
             return Ok(());
         }
-        control.is_for_run = if on { self.recorder.has_run() } else { control.is_for_run };
+
         let mut kinds =
             WORK_KINDS.into_iter().chain(RUN_KINDS.into_iter().filter(|_| control.is_for_run));
         self.replays.switch(on, || {
@@ -129,20 +136,15 @@ impl Tracer {
     }
 
     fn set_calls(&self, control: &mut Control, on: bool) {
-        if control.calls.is_some() == on {
+        if std::mem::replace(&mut control.follows_calls, on) == on {
             return;
         }
-        // CUPTI 13.0 gives records of single functions only if asked before the driver has started.
-        let has_records = control
-            .calls
-            .unwrap_or(self.is_injected && self.is_on.load(Relaxed) && self.exact.is_none());
-        control.calls = on.then_some(has_records);
         let is_wanted =
             |it: &Function| self.is_injected || control.is_for_run || it.class.submits_work();
         for (id, function) in self.functions.iter().filter(|(_, it)| is_wanted(it)) {
             let by_callback =
                 || self.cupti.set_callback(control.subscriber, (Domain::DRIVER_API, id), on);
-            let by_record = (has_records && function.is_frequent())
+            let by_record = (control.has_call_records && function.is_frequent())
                 .then(|| self.cupti.set_function_records(id, on));
             // CUPTI lists some functions that it cannot trace; device work does not depend on them.
             let _ = by_record.flatten().unwrap_or_else(by_callback);

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 use kernscope_format::{
     Backend, Capture, Exit, Extra, Identity, Merge, Nanos, NoticeKind, Op, OpKind, Process,
     RangeClass, Run, Work, demangle,
@@ -25,7 +27,7 @@ pub struct Digest {
     /// By their names without parameters, which outlast a new argument or a new build's hashes.
     pub kernels: BTreeMap<String, Operation>,
     pub transfers: BTreeMap<String, Operation>,
-    pub ranges: BTreeMap<Vec<String>, RangeTimes>,
+    pub ranges: IndexMap<Vec<String>, RangeTimes, RandomState>,
     /// From a device's first work to its last; the longest of them.
     pub span: Nanos,
     /// The hardware and software, each with its name.
@@ -95,7 +97,7 @@ impl Digest {
                 let (name, label) = if is_kernel {
                     let row = listed.get(&text(symbol))?;
                     let name = demangle(symbol, false).unwrap_or_else(|| text(symbol));
-                    (name, (!row.labels.is_empty()).then(|| row.name.clone()))
+                    (name, Some(row.name.clone()).filter(|label| !label.is_empty()))
                 } else {
                     selection
                         .kernel

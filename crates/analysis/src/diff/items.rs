@@ -1,7 +1,9 @@
 //! Matches the kernels, transfers and ranges of runs, and sums them up.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
 use kernscope_format::Nanos;
 
 use super::Kind;
@@ -144,7 +146,8 @@ fn uncounted(sides: [Vec<Tally>; 2], host_share: f64) -> Times {
 
 /// Each range's time on the host, and that of its part of `kernels`.
 fn ranges(sides: Sides, kernels: &Times) -> Vec<Item> {
-    let paths = BTreeSet::from_iter(sides.into_iter().flatten().flat_map(|run| run.ranges.keys()));
+    let paths: IndexSet<_, RandomState> =
+        sides.into_iter().flatten().flat_map(|run| run.ranges.keys()).collect();
     let all: f64 = kernels.nanos().iter().sum();
     let both = |path: &Vec<String>| {
         let of = |time: fn(&RangeTimes) -> Nanos| {

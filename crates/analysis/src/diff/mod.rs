@@ -19,6 +19,7 @@ use part::Part;
 use serde::Serialize;
 
 use crate::bench::{DiffOptions, Outcome, RISK, Ratio, changed, words};
+use crate::parallel;
 use crate::selection::{Selection, SelectionError};
 
 const SCHEMA: u32 = 1;
@@ -98,15 +99,17 @@ impl RunDiff {
         options: DiffOptions,
         least_share: f64,
     ) -> Result<Self, SelectionError> {
-        let selection = Selection { gaps: 0, has_details: false, ..selection.clone() };
+        let selection =
+            Selection { gaps: 0, has_short_names: false, has_details: false, ..selection.clone() };
         let (part, here) = (Part::new(&sides[0][0], &selection)?, Identity::of_this_process());
-        let digest = |run| match &part {
+        let digest = |run: &Run| match &part {
             Some(part) => Digest::new(run, &part.select(run, &selection), &here),
             None => Digest::new(run, &selection, &here),
         };
-        let [before, after] =
-            sides.map(|runs| runs.iter().map(digest).collect::<Result<Vec<_>, _>>());
-        let mut diff = Self::of([&before?, &after?], &selection, options, least_share);
+        let of_side = |runs: &&[Run]| runs.iter().map(digest).collect::<Result<Vec<_>, _>>();
+        let digests =
+            parallel::map(&sides, 1, of_side).into_iter().collect::<Result<Vec<_>, _>>()?;
+        let mut diff = Self::of([&digests[0], &digests[1]], &selection, options, least_share);
         diff.notices.extend(part.as_ref().map(Part::notice));
         Ok(diff)
     }
@@ -143,7 +146,7 @@ impl RunDiff {
                 rows.push(Row::new(item, judgement));
             }
         }
-        rows.sort_by_key(|row| {
+        rows.sort_by_cached_key(|row| {
             (row.kind, Reverse((row.kind != Kind::Total).then_some(row.change_ns.unsigned_abs())))
         });
 

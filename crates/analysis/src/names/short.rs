@@ -8,7 +8,9 @@ use unicode_width::UnicodeWidthStr;
 
 use super::demangle::{demangled, is_in_word, plain_name};
 use super::text::shortened;
+use crate::parallel;
 
+const NAMES_FOR_A_THREAD: usize = 200;
 const MOST_MARKS: usize = 3;
 const MARK_WIDTH: usize = 12;
 /// A template's own name yields room to its argument down to this.
@@ -56,7 +58,7 @@ impl<'a> ShortNames<'a> {
         let mut symbols: Vec<_> = symbols.collect();
         symbols.sort_unstable();
         symbols.dedup();
-        let plain: Vec<_> = symbols.iter().map(|symbol| plain_name(symbol)).collect();
+        let plain = parallel::map(&symbols, NAMES_FOR_A_THREAD, |symbol| plain_name(symbol));
         let mut uses = HashMap::<&str, usize>::default();
         for word in plain.iter().flat_map(|plain| arguments(plain).collect::<HashSet<_>>()) {
             *uses.entry(word).or_default() += 1;
@@ -172,7 +174,7 @@ fn arguments(plain: &str) -> impl Iterator<Item = &str> {
 
 /// Marks each name with a word that few of the others have, or else with its first difference.
 fn mark_apart(same: &mut [Name], width: usize) {
-    let whole: Vec<_> = same.iter().map(|name| demangled(name.symbol)).collect();
+    let whole = parallel::map(same, NAMES_FOR_A_THREAD, |name| demangled(name.symbol));
     let split =
         |whole| str::split(whole, |c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
     let words: Vec<Vec<_>> = whole.iter().map(|whole| split(whole).collect()).collect();

@@ -12,15 +12,12 @@ pub struct Labels<'run> {
     /// Each symbol's time under each label.
     times: HashMap<&'run [u8], BTreeMap<&'run [u8], Nanos>>,
     /// The symbols that were ever launched under none.
-    unlabelled: HashSet<&'run [u8]>,
+    pub(super) unlabelled: HashSet<&'run [u8]>,
 }
 
 impl<'run> Labels<'run> {
-    pub fn add(&mut self, symbol: &'run [u8], range: Option<&'run [u8]>, time: Nanos) {
-        match range.map(bare) {
-            Some(label) => *self.times.entry(symbol).or_default().entry(label).or_default() += time,
-            None => _ = self.unlabelled.insert(symbol),
-        }
+    pub fn add(&mut self, symbol: &'run [u8], range: &'run [u8], time: Nanos) {
+        *self.times.entry(symbol).or_default().entry(bare(range)).or_default() += time;
     }
 
     /// By their time, the longest first.

@@ -127,15 +127,17 @@ impl<'run> Tree<'run> {
                 let process = &run.processes[index];
                 let device_of = |work: &Work| devices.of_queue[index][work.queue.index()];
                 let keeps = |work: &Work| selection.keeps_device(device_of(work));
-                let Walk { stacks, spaces, labelled, .. } =
+                let Walk { stacks, spaces, labelled, is_unlabelled, .. } =
                     Walk::of(run, index, window.clone(), keeps);
                 if view.depth != Some(0) {
                     merger.add(process, &stacks.paths);
                 }
+                let name = |id| process.definitions.name(id);
                 for ((symbol, range), time) in labelled {
-                    let name = |id| process.definitions.name(id);
-                    tree.labels.add(name(symbol), range.map(name), time);
+                    tree.labels.add(name(symbol), name(range), time);
                 }
+                let unlabelled = (0..).zip(is_unlabelled).filter(|&(_, is)| is);
+                tree.labels.unlabelled.extend(unlabelled.map(|(id, _)| name(NameId(id))));
                 tree.spaces.extend(spaces.rows(process).filter(|_| !stacks.faults.has_lost));
                 for (place, message) in described(process, &stacks.faults).into_iter().enumerate() {
                     faults.extend(

@@ -45,8 +45,10 @@ struct Launch {
 pub struct Walk<'run> {
     pub stacks: Stacks,
     pub spaces: Spaces,
-    /// The time of each symbol under each Kokkos label, and under none.
-    pub labelled: HashMap<(NameId, Option<NameId>), Nanos>,
+    /// The time of each symbol under each Kokkos label.
+    pub labelled: HashMap<(NameId, NameId), Nanos>,
+    /// For each name, whether a kernel with it ran under no label.
+    pub is_unlabelled: Vec<bool>,
     graphs: Graphs,
     edges: Rows<'run, Edge>,
     calls: Rows<'run, Call>,
@@ -62,6 +64,7 @@ impl<'run> Walk<'run> {
             stacks: Stacks::new(window.clone()),
             spaces: Spaces::default(),
             labelled: HashMap::default(),
+            is_unlabelled: Vec::new(),
             graphs: Graphs::default(),
             edges: Rows::new(run, index, Time(0)..Time::MAX),
             calls: Rows::new(run, index, Time(0)..Time::MAX),
@@ -145,7 +148,13 @@ impl<'run> Walk<'run> {
         if is_inferred {
             figures.inferred += work.duration;
         }
-        *self.labelled.entry((symbol, self.label(path))).or_default() += work.duration;
+        match self.label(path) {
+            Some(label) => *self.labelled.entry((symbol, label)).or_default() += work.duration,
+            None => {
+                self.is_unlabelled.resize(self.is_unlabelled.len().max(symbol.index() + 1), false);
+                self.is_unlabelled[symbol.index()] = true;
+            }
+        }
     }
 
     #[inline]
