@@ -6,12 +6,15 @@ mod weights;
 
 use std::ops::Range;
 
-use kernscope_format::{Coverage, Event, Merge, Nanos, Notice, NoticeKind, Run, Time, Window};
+use kernscope_format::{
+    Coverage, Event, Merge, Nanos, Notice, NoticeKind, Run, Time, Trigger, Window,
+};
 pub use scaling::{Scaled, Scaling};
 use serde::Serialize;
 pub use totals::totals;
 pub use weights::Weights;
 
+use crate::timeline::Union;
 use crate::units::{counted, duration, percent};
 
 /// A process's periods in order, each whole.
@@ -40,7 +43,7 @@ pub fn openings(run: &Run, processes: &[usize]) -> Vec<Time> {
     starts
 }
 
-/// Of the process that recorded for longest.
+/// Those of different processes count once where they overlap.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Windows {
     pub count: u64,
@@ -52,41 +55,51 @@ pub struct Windows {
 impl Windows {
     /// `None` for a run that always recorded.
     pub fn of(run: &Run, processes: &[usize], within: &Range<Time>) -> Option<Self> {
-        let of_process = |&process: &usize| {
-            let (mut sum, periods) = (Self::default(), periods(run, process));
-            for period in &periods {
-                let (is_recorded, length) = (
-                    period.coverage.is_recorded(),
-                    period.end().min(within.end) - period.start.max(within.start),
-                );
-                sum.count += u64::from(is_recorded && length > Nanos(0));
-                *(if is_recorded { &mut sum.recorded_ns } else { &mut sum.estimated_ns }) += length;
+        let (mut recorded, mut covered, mut count) = (Union::default(), Union::default(), 0);
+        let (mut merge, mut has_periods) =
+            (Merge::<Window>::new(run, processes, Time(0)..Time::MAX), false);
+        while let Some((_, pieces)) = merge.next_events() {
+            has_periods = true;
+            for piece in pieces {
+                let (start, end) = (piece.start.max(within.start), piece.end().min(within.end));
+                if start < end {
+                    covered.add(start, end);
+                }
+                if start < end && piece.coverage.is_recorded() {
+                    count += u64::from(count == 0 || start > recorded.until);
+                    recorded.add(start, end);
+                }
             }
-            let was_stopped =
-                run.processes[process].checkpoint.is_some_and(|it| it.coverage == Coverage::Off);
-            (was_stopped || !periods.is_empty()).then_some(sum)
+        }
+        let was_stopped = |&process: &usize| {
+            run.processes[process].checkpoint.is_some_and(|it| it.coverage == Coverage::Off)
         };
         let is_planned =
             run.processes.iter().flat_map(|it| &it.launch).any(|it| it.capture.has_windows());
-        processes
-            .iter()
-            .filter_map(of_process)
-            .max_by_key(|it| it.recorded_ns)
-            .or(is_planned.then(Self::default))
+        (has_periods || is_planned || processes.iter().any(was_stopped)).then_some(Self {
+            count,
+            recorded_ns: recorded.length,
+            estimated_ns: covered.length - recorded.length,
+        })
     }
 
     pub fn is_sampled(self) -> bool {
         self.estimated_ns > Nanos(0)
     }
 
-    pub fn notice(self) -> Notice {
+    pub fn notice(self, trigger: Option<&Trigger>) -> Notice {
+        let opener = match trigger {
+            Some(Trigger::Range(name)) => format!("range named {name:?}"),
+            _ => "window".into(),
+        };
         let (windows, recorded) = (counted(self.count, "window"), duration(self.recorded_ns));
         let whole = self.recorded_ns + self.estimated_ns;
         let (kind, message) = match self.recorded_ns.share_of(whole) {
             _ if self.count == 0 => (
                 NoticeKind::Windows,
-                "No window was open while the program used a device, so nothing was recorded."
-                    .into(),
+                format!(
+                    "No {opener} was open while the program used a device, so nothing was recorded."
+                ),
             ),
             Some(share) if self.is_sampled() => (
                 NoticeKind::Sampled,

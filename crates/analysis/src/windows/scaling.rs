@@ -9,20 +9,20 @@ use kernscope_format::{Merge, Nanos, Run, Time, Work};
 use super::weights::{Stratum, Weights};
 use crate::counters::Estimate;
 
-/// The doubt about what came before the first window and after the last, in gaps between windows.
-const ENDS: f64 = 0.6;
-
-/// The whole of something's work. The deviations add up over processes, since ranks move together.
+/// The whole of something's work.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Scaled {
     pub calls: f64,
     pub time: f64,
     pub bytes: f64,
     pub seen_time: Nanos,
-    calls_deviation: f64,
-    time_deviation: f64,
-    /// Of its time less its share of all kernels' time.
-    share_deviation: f64,
+    /// The starts of the first and the last that were seen.
+    seen_within: Option<(Time, Time)>,
+    /// Of its calls, its time, and its time less its share of all kernels'. They add up over
+    /// processes that run at once, since ranks move together.
+    deviations: [f64; 3],
+    /// The same, of the processes that came before those.
+    earlier_variances: [f64; 3],
 }
 
 /// Sums of products of the errors in its calls, its time, and all kernels' time.
@@ -42,8 +42,10 @@ pub struct Scaling<K> {
 /// One process's, of the stratum in hand. `None` stands for all kernels.
 struct Pass<K> {
     in_slots: HashMap<Option<K>, Vec<[f64; 2]>>,
-    sums: HashMap<Option<K>, (Scaled, Moments)>,
+    sums: Sums<K>,
 }
+
+type Sums<K> = HashMap<Option<K>, (Scaled, Moments)>;
 
 impl<K: Copy + Eq + Hash> Scaling<K> {
     /// `keys_of` gives what some work counts towards, and whether it is a kernel.
@@ -53,7 +55,9 @@ impl<K: Copy + Eq + Hash> Scaling<K> {
         window: &Range<Time>,
         mut keys_of: impl FnMut(usize, &Work) -> Option<([K; N], bool)>,
     ) -> Self {
-        let mut scaling = Self { by_key: HashMap::default(), samples: 0 };
+        let (mut scaling, mut sampled_until) =
+            (Self { by_key: HashMap::default(), samples: 0 }, Time(0));
+        let mut parts = Vec::new();
         for &process in processes {
             let weights = Weights::of(run, process, Time::MAX);
             let (mut pass, mut current) =
@@ -81,29 +85,50 @@ impl<K: Copy + Eq + Hash> Scaling<K> {
             }
             if let Some(weights) = weights {
                 pass.close(&weights, &weights.strata[current]);
-                scaling.samples = scaling.samples.max(weights.slots.len());
+                if !pass.sums.is_empty() {
+                    let shared = weights.slots.partition_point(|it| it.start <= sampled_until);
+                    scaling.samples = scaling.samples.max(shared) + weights.slots.len() - shared;
+                    sampled_until =
+                        weights.slots.last().map_or(sampled_until, |it| it.end.max(sampled_until));
+                }
             }
-            scaling.add(pass);
+            parts.push(pass.sums);
         }
+        let all: f64 = parts.iter().filter_map(|sums| Some(sums.get(&None)?.0.time)).sum();
+        let mut times = HashMap::<Option<K>, f64>::default();
+        parts
+            .iter()
+            .flatten()
+            .for_each(|(&key, (own, _))| *times.entry(key).or_default() += own.time);
+        parts
+            .into_iter()
+            .for_each(|sums| scaling.add(sums, |key| times[&Some(key)] / all.max(1.0)));
         scaling
     }
 
-    fn add(&mut self, mut pass: Pass<K>) {
-        let (all, of_all) = pass.sums.remove(&None).unwrap_or_default();
-        for (key, (own, moments)) in
-            pass.sums.into_iter().filter_map(|(key, sums)| Some((key?, sums)))
-        {
-            let (sum, share) = (self.by_key.entry(key).or_default(), own.time / all.time.max(1.0));
+    /// Processes must come in order of their start.
+    fn add(&mut self, mut sums: Sums<K>, share_of: impl Fn(K) -> f64) {
+        let (_, of_all) = sums.remove(&None).unwrap_or_default();
+        for (key, (own, moments)) in sums.into_iter().filter_map(|(key, sums)| Some((key?, sums))) {
+            let (sum, share) = (self.by_key.entry(key).or_default(), share_of(key));
             sum.calls += own.calls;
             sum.time += own.time;
             sum.bytes += own.bytes;
             sum.seen_time += own.seen_time;
-            sum.calls_deviation += moments.calls.sqrt();
-            sum.time_deviation += moments.time.sqrt();
-            sum.share_deviation += (moments.time - 2.0 * share * moments.time_by_all
-                + share * share * of_all.time)
-                .max(0.0)
-                .sqrt();
+            let (first, last) = own.seen_within.unwrap_or_default();
+            let latest = sum.seen_within.get_or_insert((first, last));
+            let is_later = first > latest.1;
+            latest.1 = latest.1.max(last);
+            if is_later {
+                sum.earlier_variances = sum.variances();
+                sum.deviations = [0.0; 3];
+            }
+            let of_share =
+                moments.time - 2.0 * share * moments.time_by_all + share * share * of_all.time;
+            for (sum, own) in sum.deviations.iter_mut().zip([moments.calls, moments.time, of_share])
+            {
+                *sum += own.max(0.0).sqrt();
+            }
         }
     }
 
@@ -123,6 +148,7 @@ impl<K: Copy + Eq + Hash> Pass<K> {
         sum.time += weight * time;
         sum.bytes += weight * work.bytes as f64;
         sum.seen_time += work.duration;
+        sum.seen_within.get_or_insert((work.start, work.start)).1 = work.start;
         if let Some((stratum, slot)) = place.filter(|(stratum, _)| stratum.is_sampled) {
             let slots =
                 self.in_slots.entry(key).or_insert_with(|| vec![[0.0; 2]; stratum.slots.len()]);
@@ -134,6 +160,7 @@ impl<K: Copy + Eq + Hash> Pass<K> {
     fn close(&mut self, weights: &Weights, stratum: &Stratum) {
         let (expected, count) = (weights.expected(stratum), stratum.slots.len() as f64);
         let unseen = (stratum.weight * (stratum.weight - 1.0)).max(0.0).sqrt();
+        let doubt = weights.doubt_at_ends(stratum);
         let errors = |slots: &[[f64; 2]], which: usize| {
             let whole: f64 = slots.iter().map(|slot| slot[which]).sum();
             let factor = unseen * (count / (count - 1.0).max(1.0)).sqrt();
@@ -141,7 +168,7 @@ impl<K: Copy + Eq + Hash> Pass<K> {
                 .iter()
                 .zip(&expected)
                 .map(|(slot, share)| factor * (slot[which] - share * whole));
-            let ends = if stratum.is_first { ENDS * unseen * whole / count } else { 0.0 };
+            let ends = doubt * unseen * whole / count;
             Vec::from_iter(residuals.chain([ends]))
         };
         let product = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
@@ -157,21 +184,20 @@ impl<K: Copy + Eq + Hash> Pass<K> {
 }
 
 impl Scaled {
+    fn variances(&self) -> [f64; 3] {
+        std::array::from_fn(|at| self.earlier_variances[at] + self.deviations[at].powi(2))
+    }
+
     /// The 95% intervals of its calls, its time and its share, around those values.
     pub fn intervals(&self, deviations: f64, values: [f64; 3]) -> [Estimate; 3] {
-        let relative = [
-            self.calls_deviation / self.calls,
-            self.time_deviation / self.time,
-            self.share_deviation / self.time,
-        ];
+        let (variances, wholes) = (self.variances(), [self.calls, self.time, self.time]);
         std::array::from_fn(|at| {
-            let (value, margin) = (values[at], deviations * relative[at].max(0.0));
-            let high = value * (1.0 + margin);
-            Estimate {
-                value,
-                low: value * (1.0 - margin).max(0.0),
-                high: if at == 2 { high.min(1.0) } else { high },
-            }
+            let (value, margin) =
+                (values[at], deviations * (variances[at].sqrt() / wholes[at]).max(0.0));
+            // As for a Poisson count: what few windows saw may be far more common than it seemed.
+            let factor = 1.0 + margin * (margin / 2.0 + (margin / 2.0).hypot(1.0));
+            let most = if at == 2 { 1.0 } else { f64::MAX };
+            Estimate { value, low: value / factor, high: (value * factor).min(most) }
         })
     }
 }
