@@ -111,6 +111,8 @@ class Absurd:
         directory.mkdir()
         launch = {"command": ["a"], "statically_linked": False}
         launch["extra"] = choose.choice([None, "counters", "hotspots"])
+        plan = {"sample": {"window": 1000, "period": 20_000}, "segment_bytes": 1}
+        launch["capture"] = {"began": 0, "delay": 0, "is_paused": False} | plan
         ended = {"exit": {"time": 10**9, "code": 0}}
         counters = [it.decode() for it in NAMES[8:14] if choose.random() < 0.9]
         sampling = {"sampling": {"period": 10_000, "counters": counters}}
@@ -132,6 +134,7 @@ class Absurd:
         notes = [
             {"identity": identity | {"since": 10_000, "since_unix_ns": 10_000}},
             {"device": device},
+            *([{"trimmed": {"until": 20_000}}] if 14 in tables else []),
             *(notes or [{"checkpoint": checkpoint}]),
         ]
         notes = with_odd_values(notes + notes[-1:], self.choose, self.rate / 2) or notes

@@ -234,6 +234,21 @@ def test_buffers_taken_behind_our_back_are_noticed(cuda):
     assert "other_profiler_got_records" in run.notices and not run.complete
 
 
+@pytest.mark.parametrize(
+    "ending", ["raise KeyboardInterrupt", "import signal; signal.raise_signal(signal.SIGINT)"]
+)
+def test_a_program_that_ends_itself_after_ctrl_c_loses_nothing(cuda, ending):
+    handler = "import signal; signal.signal(signal.SIGINT, signal.SIG_DFL)"
+    cuda(f"gpu.ticks(5); {handler}; {ending}", status=-2).assert_exactly({"tick": 5})
+
+
+def test_a_tool_that_replaces_our_injection_is_named(scripted, profile, compiled):
+    command, env = scripted("gpu.ticks(1)")
+    theirs = f"CUDA_INJECTION64_PATH={compiled('bystander.c', '-shared', '-fPIC')}"
+    run = profile("env", theirs, *command, env=env)
+    assert "injected" in run.stdout and list(run.notices) == ["other_profiler_got_records"]
+
+
 def test_the_users_own_injection_still_runs(cuda, compiled):
     library = compiled("bystander.c", "-shared", "-fPIC")
     run = cuda("gpu.ticks(1)", env={"CUDA_INJECTION64_PATH": library})

@@ -220,7 +220,20 @@ def test_ranks_share_a_directory(scripted, tmp_path):
     run = Run(tmp_path / "run")
     run.assert_exactly({"tick": 60})
     assert sorted(process["rank"] for process in run.json["processes"]) == list(range(6))
-    assert execute(*launch, env={**env, "PMI_RANK": 0}).returncode == 125
+    for rank, flags in [(0, []), (0, ["--overwrite"]), (1, ["--overwrite"])]:
+        again = execute(*launch[:2], *flags, *launch[2:], env={"PMI_RANK": rank, "PMI_SIZE": 6})
+        assert again.returncode == 125 and "remove it before the job" in again.stderr
+    Run(tmp_path / "run").assert_exactly({"tick": 60})
+
+
+def test_a_folder_of_runs_is_not_taken_for_a_run(tmp_path):
+    record = lambda folder: execute(KERNSCOPE, "run", "-o", folder, "--", "true")  # noqa: E731
+    record(tmp_path / "inner")
+    assert f'such as "{tmp_path}/inner"' in execute(KERNSCOPE, "report", tmp_path).stderr
+    record(tmp_path)
+    done = execute(KERNSCOPE, "diff", tmp_path, tmp_path)
+    assert done.returncode == 1 and "also holds runs" in done.stderr
+    assert "is a file" in execute(KERNSCOPE, "report", __file__).stderr
 
 
 def test_an_inner_launcher_takes_the_records(scripted, profile, tmp_path):

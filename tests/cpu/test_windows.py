@@ -184,7 +184,7 @@ with kernscope.Range("epoch"):
     run = opencl(["--capture-range", "step"], script)
     run.assert_exactly({"b": 8, "c": 4})
     assert run.tree_of("calls") == {"epoch": 4, "epoch/step": 4, "epoch/step/step": 4}
-    assert "No window" in opencl(["--capture-range", "absent"], script).notices["windows"]
+    assert 'No range named "Step"' in opencl(["--capture-range", "Step"], script).notices["windows"]
 
 
 def test_sampled_totals_hold_the_truth_and_ranges_are_exact(opencl):
@@ -231,6 +231,65 @@ def test_a_cap_keeps_the_totals_and_the_newest_records(cuda_with):
     late = run.report("--from=50%")
     assert "first" not in [row["name"] for row in late["kernels"]]
     assert_every_command_reads(run)
+
+
+def test_a_cap_says_that_it_dropped_ranges_and_leaves_small_workers_alone(profile_with):
+    script = """
+import os, time, kernscope
+for _ in range(200):
+    if not os.fork():
+        with kernscope.Range("job"):
+            os._exit(0)
+    os.wait()
+with kernscope.Range("serving"):
+    for _ in range(50):
+        for _ in range(20_000):
+            with kernscope.Range("step"):
+                pass
+        time.sleep(0.02)
+"""
+    run = profile_with(["--max-disk=1M"], sys.executable, "-c", script, env=ENV)
+    assert list(run.notices) == ["trimmed"] and run.tree()["job"]["calls"] == 200
+    assert [it["kind"] for it in run.report("--from=90%")["notices"]] == []
+
+
+def test_a_capped_run_stays_whole_for_whoever_has_it_open(scripted, tmp_path):
+    script = """
+        import kernscope
+        def work():
+            for _ in range(100):
+                gpu.ticks(20_000)
+                time.sleep(0.02)
+        work(), time.sleep(1)
+        early = kernscope.read(os.environ["KERNSCOPE_DIR"])
+        work(), time.sleep(1)
+        print(early.report()["kernels"][0]["calls"])
+    """
+    program, env = scripted(script)
+    launcher = [KERNSCOPE, "run", "-q", "-o", tmp_path / "run", "--max-disk=1M", "--"]
+    done = execute(*launcher, *program, env=env | {"PYTHONPATH": f"{env['PYTHONPATH']}:{BUNDLE}"})
+    assert done.stdout == "2000000\n", done.stderr
+
+
+def test_a_name_for_each_request_does_not_grow_without_end(opencl):
+    script = """
+for request in range(1_050_000):
+    with kernscope.Range(str(request)):
+        pass
+with kernscope.profile(queue=queue), kernscope.Range("7"), kernscope.Range("new"):
+    launch("a")
+"""
+    run = opencl(["--paused"], script)
+    assert list(run.tree()) == ["7", "7/(other ranges)"] and "irregular_ranges" in run.notices
+
+
+def test_a_live_run_is_neither_joined_nor_overwritten(tmp_path):
+    with server(tmp_path) as ask:
+        ask("a", 1)
+        for flags in ([], ["--overwrite"]):
+            done = execute(KERNSCOPE, "run", "-o", tmp_path, *flags, "--", "true")
+            assert done.returncode == 125 and "still recording" in done.stderr
+    Run(tmp_path).assert_exactly({"a": 1})
 
 
 @pytest.mark.parametrize(
@@ -322,6 +381,7 @@ for count in (2, 3):
     with kernscope.profile(queue=queue) as p:
         launch("b", count)
     assert [(it["name"], it["calls"]) for it in p.report()["kernels"]] == [("b", count)]
+    assert p.report()["completeness"]["complete"], p
 """
     opencl(["--paused"], script).assert_exactly({"b": 5})
     opencl([], script).assert_exactly({"a": 2, "b": 5})

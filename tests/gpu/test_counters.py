@@ -95,3 +95,11 @@ def test_ranks_of_torchrun_share_one_sampler_and_one_summary(built, tmp_path):
     assert run.complete and set(run.calls.values()) == {600}
     assert sorted(it["rank"] for it in run.json["processes"]) == [0, 1]
     assert run.counter("copy<1024>", "dram_read_bytes") == approx(1024 * MIB, rel=0.1)
+
+
+def test_one_launcher_before_torchrun_follows_its_ranks(profile, built):
+    pytest.importorskip("torch")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--no-python"]
+    run = profile(*torchrun, built("known.cu"), 20)
+    assert run.complete and set(run.calls.values()) == {40}
+    assert sorted(it["rank"] for it in run.json["processes"]) == [0, 1]

@@ -14,6 +14,15 @@ int main(int, char** argv) {
   kernscope::KernelTimer timer(options);
   timer.start(), sleep(2)(), timer.stop();
   assert(timer.read().time >= 2e-3);
+  for (const bool is_right : {true, false}) {
+    kernscope::Subject subject(sleep(1));
+    subject.check = [=] { return is_right; };
+    try {
+      kernscope::bench(subject, options), assert(is_right);
+    } catch (const kernscope::Error&) {
+      assert(!is_right);
+    }
+  }
   try {
     kernscope::bench([] { throw 7; }, options);
   } catch (int thrown) {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io;
 
-use kernscope_format::{Identity, Notice, NoticeKind, Process, Run};
+use kernscope_format::{Identity, Notice, NoticeKind, Process, Run, Time};
 use serde::Serialize;
 
 use crate::selection::Selection;
@@ -133,11 +133,17 @@ pub fn assess(
         ),
     );
 
-    let open = |alive: bool| {
+    let until = selection.window(run).map_or(Time::MAX, |window| window.end);
+    let lacks_records = |process: &Process| match process.checkpoint {
+        Some(last) => last.good_until < until,
+        // A launcher may yet start other processes.
+        None => selection.pid.is_none() || until == Time::MAX,
+    };
+    let open = |alive: Option<bool>| {
         let open = processes
             .iter()
-            .filter(|p| p.sampling.is_none())
-            .filter(|p| p.is_open() && (p.identity.is_alive(here) == Some(true)) == alive);
+            .filter(|p| p.sampling.is_none() && p.is_open() && lacks_records(p))
+            .filter(|p| p.identity.is_alive(here) == alive);
         listed(
             open.map(|process| match process.checkpoint {
                 Some(last) => {
@@ -148,19 +154,25 @@ pub fn assess(
             .collect(),
         )
     };
-    let (running, ended) = (open(true), open(false));
+    let running = open(Some(true));
     add(
         !running.is_empty(),
         NoticeKind::StillRunning,
         format!("Still running: {running}. Report again later for the rest."),
     );
-    let message = "Killed, or running on another host, so the last records are missing";
-    add(!ended.is_empty(), NoticeKind::EndedAbruptly, format!("{message}: {ended}."));
+    for (alive, cause) in [(Some(false), "Killed"), (None, "Killed, or running on another host")] {
+        let ended = open(alive);
+        let message = format!("{cause}, so the last records are missing: {ended}.");
+        add(!ended.is_empty(), NoticeKind::EndedAbruptly, message);
+    }
 
     notices.extend(missing_ranks(run));
     // A profile of the program's own making is a window by definition.
-    let has_launcher = run.processes.iter().any(|process| process.launch.is_some());
-    notices.extend(windows.filter(|it| has_launcher || it.is_sampled()).map(Windows::notice));
+    let launch = run.processes.iter().find_map(|process| process.launch.as_ref());
+    let trigger = launch.and_then(|launch| launch.capture.trigger.as_ref());
+    notices.extend(
+        windows.filter(|it| launch.is_some() || it.is_sampled()).map(|it| it.notice(trigger)),
+    );
     let is_explained = notices
         .iter()
         .any(|notice| notice.kind.means_incomplete() || notice.kind == NoticeKind::Windows);
@@ -181,8 +193,8 @@ fn missing_ranks(run: &Run) -> Option<Notice> {
     let more = size as usize - seen.len() - named.len();
     named.extend((more > 0).then(|| format!("and {more} more")));
     let message = format!(
-        "The run holds {} of {size} ranks. Missing: {}. They used no device, or ran on other hosts: \
-         for those, put `kernscope run -o DIR` after mpirun or srun, with one DIR that all hosts share.",
+        "The run holds {} of {size} ranks. Missing: {}. They used no device, or their records went elsewhere. \
+         To gather all, put `kernscope run -o DIR` after mpirun or srun, with one DIR that all hosts share.",
         seen.len(),
         named.join(", ")
     );
@@ -198,7 +210,13 @@ fn why_empty(run: &Run, is_explained: bool) -> Option<Notice> {
             NoticeKind::NothingSelected,
             format!("No device work is selected. The run has some from {first} to {last}."),
         )
-    } else if (agent_loaded && is_explained) || run.range_bounds().is_some() {
+    } else if agent_loaded && is_explained {
+        return None;
+    } else if run.injection_replaced {
+        let message = "No device work was seen, and a program was started with another tool in \
+                       CUDA_INJECTION64_PATH, as nsys does. That tool gets the CUDA records.";
+        (NoticeKind::OtherProfilerGotRecords, message.into())
+    } else if run.range_bounds().is_some() {
         return None;
     } else if run.environment_cleared {
         let message = "No device work was seen, and a program was started with a cleared environment. Pass on \
@@ -214,6 +232,11 @@ fn why_empty(run: &Run, is_explained: bool) -> Option<Notice> {
     } else if launches().any(|launch| launch.statically_linked) {
         let message = "The program is statically linked, and never loaded kernscope's agent. Link it dynamically.";
         (NoticeKind::StaticBinary, message.into())
+    } else if let Some(code) =
+        run.processes.iter().find_map(|it| it.exit?.code.filter(|&it| it != 0))
+    {
+        let message = format!("The program exited with {code}, and the agent was never loaded.");
+        (NoticeKind::NeverLoaded, message)
     } else {
         let message = "The agent was never loaded: the program did not start CUDA, HIP, Level Zero, OpenCL or Kokkos. If it does so in a \
                        container, over ssh, with sudo or under another profiler, put `kernscope run` inside that \

@@ -136,7 +136,7 @@ impl Report {
         notices.extend(pass.notices);
 
         // A range may have lost its start.
-        tree.notices.retain(|_| pass.trimmed_until.is_none());
+        tree.notices.retain(|_| run.trimmed_until(&processes).is_none());
         notices.append(&mut tree.notices);
         let collectives = collectives(run, &processes, &devices, &window);
 

@@ -1,11 +1,16 @@
 // kernscope.h for C++17: lambdas, ownership and exceptions.
 #pragma once
 
+#if __cplusplus < 201703L
+#error "kernscope.hpp needs C++17"
+#endif
+
 #include <exception>
 #include <functional>
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -23,12 +28,26 @@ struct Options : kernscope_options {
   }
 };
 
+// Fails the benchmark by throwing, or by returning false.
+struct Check : std::function<void()> {
+  Check() = default;
+  template <class Body, class Result = std::invoke_result_t<Body&>>
+  Check(Body body) : function([body]() mutable {
+    if constexpr (std::is_same_v<std::decay_t<Result>, bool>) {
+      if (!body()) throw Error("the check returned false");
+    } else {
+      body();
+    }
+  }) {}
+};
+
 // A step fails the benchmark by throwing.
 struct Subject {
   template <class Body, class = std::enable_if_t<std::is_invocable_v<Body&>>>
   Subject(Body launch) : body(std::move(launch)) {}
 
-  std::function<void()> body, set_up, check;
+  std::function<void()> body, set_up;
+  Check check;
   void* graph_stream = nullptr;
   uint64_t elements = 0, bytes = 0, flops = 0;
   kernscope_precision precision = KERNSCOPE_FP32;
@@ -45,7 +64,7 @@ struct Bridge {
   const Subject& subject;
   std::exception_ptr& thrown;
 
-  template <std::function<void()> Subject::*step> static int call(void* data) noexcept {
+  template <auto step> static int call(void* data) noexcept {
     Bridge& bridge = *static_cast<Bridge*>(data);
     try {
       (bridge.subject.*step)();

@@ -24,7 +24,7 @@ pub struct Arguments {
     #[arg(value_name = "DIR")]
     directory: PathBuf,
     /// The format. For the end of a time window, use --until
-    #[arg(long = "to", value_enum)]
+    #[arg(long = "to", alias = "format", value_enum)]
     format: Format,
     /// The file to write, or for Parquet the folder
     #[arg(short, long, value_name = "PATH")]

@@ -64,6 +64,11 @@ impl Catalog {
         })
     }
 
+    /// `None` for a new name when there are `most` already.
+    pub fn name_within(&mut self, name: &[u8], most: usize) -> Option<NameId> {
+        (self.names.len() < most || self.names.contains(name)).then(|| self.name(name))
+    }
+
     #[inline]
     pub fn op(&mut self, op: Op) -> OpId {
         OpId(intern(&mut self.ops, &mut self.new.ops, op))

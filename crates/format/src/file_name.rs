@@ -5,10 +5,10 @@ use std::fmt;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use crate::CLEARED_ENVIRONMENT_FILE;
 use crate::hotspots::Attachment;
 use crate::identity::Identity;
 use crate::run::Unwritten;
+use crate::{CLEARED_ENVIRONMENT_FILE, REPLACED_INJECTION_FILE};
 
 const SUMMARY_EXTENSION: &str = "ksummary";
 
@@ -73,6 +73,7 @@ pub fn stem(identity: &Identity) -> String {
 /// Whether kernscope makes files of this name in a run directory.
 pub fn is_run_file(name: &OsStr) -> bool {
     name == CLEARED_ENVIRONMENT_FILE
+        || name == REPLACED_INJECTION_FILE
         || name == crate::windows::COMMAND_FILE
         || Path::new(name).extension() == Some(SUMMARY_EXTENSION.as_ref())
         || name.to_str().and_then(Attachment::parse).is_some()

@@ -59,6 +59,8 @@ pub const RUN_DIR_VARIABLE: &str = "KERNSCOPE_DIR";
 
 /// The empty file that a process leaves when it starts a program without our variables.
 pub const CLEARED_ENVIRONMENT_FILE: &str = "cleared-environment";
+/// The same, for one with another tool in `CUDA_INJECTION64_PATH`.
+pub const REPLACED_INJECTION_FILE: &str = "replaced-injection";
 
 /// The variable that keeps the user's own `CUDA_INJECTION64_PATH`, which the agent loads first.
 pub const NEXT_INJECTION_VARIABLE: &str = "KERNSCOPE_NEXT_INJECTION";

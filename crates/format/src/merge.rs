@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::fs::File;
+
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 
@@ -163,7 +163,7 @@ impl<'run, E: Event> Merge<'run, E> {
     }
 
     fn decode(&mut self, process: &Process, segment: &Segment, chunk: Chunk) -> Option<Vec<E>> {
-        let payload = chunk.payload(&File::open(&segment.path).ok()?, &mut self.buffer)?;
+        let payload = chunk.payload(&*segment.file().ok()?, &mut self.buffer)?;
         let mut rows = self.spare_rows.pop().unwrap_or_default();
         let mut sound = self.decoder.rows(payload, chunk.header.rows(), &mut rows);
         // All readers rely on the order of rows, and on the header's bounds.

@@ -19,6 +19,10 @@ pub enum Note {
     Sampling(Sampling),
     Notice(Notice),
     Checkpoint(Checkpoint),
+    /// The records before then were replaced with their totals.
+    Trimmed {
+        until: Time,
+    },
 }
 
 /// The command that a launcher started.

@@ -5,7 +5,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::CLEARED_ENVIRONMENT_FILE;
 use crate::catalog::Definitions;
 use crate::chunk::Table;
 use crate::file_name::FileName;
@@ -15,17 +14,29 @@ use crate::notes::{Checkpoint, Device, Exit, Extra, Launch, Note, Notice, Record
 use crate::records::DeviceId;
 use crate::segment::{Ending, Segment};
 use crate::time::Time;
+use crate::{CLEARED_ENVIRONMENT_FILE, REPLACED_INJECTION_FILE};
 
 const ATTEMPTS: usize = 8;
+/// Well within the usual limit of 1,024 descriptors.
+const MOST_HELD_OPEN: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot read {path:?}")]
     Unreadable { path: PathBuf, source: io::Error },
-    #[error("{path:?} holds no run; make one with `kernscope run -o DIR -- COMMAND`")]
+    #[error("{path:?} holds no run; {}", where_else(.path))]
     NotARun { path: PathBuf },
+    #[error("{path:?} is a file, and a run is a folder; `diff` and `html` read benchmark results")]
+    NotAFolder { path: PathBuf },
     #[error("{path:?} has format version {found} and this kernscope reads {known}; upgrade it")]
     Version { path: PathBuf, found: u32, known: u32 },
+}
+
+fn where_else(directory: &Path) -> String {
+    match Run::newest_within(directory) {
+        Some(inner) => format!("give a folder that does, such as {inner:?}"),
+        None => "make one with `kernscope run -o DIR -- COMMAND`".into(),
+    }
 }
 
 /// Device work that a process recorded but could not store.
@@ -50,6 +61,8 @@ pub struct Run {
     pub damaged: Vec<PathBuf>,
     /// Some process started a program with an environment that lacks our variables.
     pub environment_cleared: bool,
+    /// Some process had another tool's CUDA injection in place of ours.
+    pub injection_replaced: bool,
     pub(crate) events_read: AtomicU64,
 }
 
@@ -67,6 +80,7 @@ pub struct Process {
     /// Absent until the process first uses a device.
     pub checkpoint: Option<Checkpoint>,
     pub definitions: Definitions,
+    pub(crate) trimmed_until: Option<Time>,
     pub(crate) segments: Vec<Segment>,
     /// From the process's clock to the run's.
     pub(crate) offset: i64,
@@ -97,7 +111,10 @@ impl Run {
         let unreadable = |source| Error::Unreadable { path: directory.to_owned(), source };
         let mut segments = BTreeMap::<String, Files>::new();
         let mut unwritten = BTreeMap::<String, Unwritten>::new();
-        let (mut environment_cleared, mut code) = (false, Vec::new());
+        if directory.is_file() {
+            return Err(Error::NotAFolder { path: directory.to_owned() });
+        }
+        let mut code = Vec::new();
         for entry in directory.read_dir().map_err(unreadable)? {
             let entry = entry.map_err(unreadable)?;
             let name = entry.file_name();
@@ -118,10 +135,12 @@ impl Run {
                     let greatest = unwritten.entry(stem.to_owned()).or_insert(loss);
                     greatest.work = greatest.work.max(loss.work);
                 }
-                None => match name.to_str().and_then(Attachment::parse) {
-                    Some(Attachment::Code(hash)) => code.push(hash),
-                    _ => environment_cleared |= name == CLEARED_ENVIRONMENT_FILE,
-                },
+                None => {
+                    if let Some(Attachment::Code(hash)) = name.to_str().and_then(Attachment::parse)
+                    {
+                        code.push(hash);
+                    }
+                }
             }
         }
         if segments.is_empty() && unwritten.is_empty() {
@@ -134,14 +153,41 @@ impl Run {
             processes: Vec::new(),
             unwritten: unwritten.into_values().collect(),
             damaged: Vec::new(),
-            environment_cleared,
+            environment_cleared: directory.join(CLEARED_ENVIRONMENT_FILE).exists(),
+            injection_replaced: directory.join(REPLACED_INJECTION_FILE).exists(),
             events_read: AtomicU64::new(0),
         };
         for paths in segments.into_values() {
             run.add_process(paths, most)?;
         }
         run.align_clocks();
+        run.hold_what_a_cap_may_remove()?;
         Ok(run)
+    }
+
+    fn hold_what_a_cap_may_remove(&mut self) -> Result<(), Error> {
+        let is_trimming = |it: &Process| {
+            it.is_open() && it.launch.as_ref().is_some_and(|it| it.capture.segment_bytes.is_some())
+        };
+        if !self.processes.iter().any(is_trimming) {
+            return Ok(());
+        }
+        let mut all = Vec::from_iter(
+            self.processes.iter_mut().flat_map(|it| it.segments.iter_mut().enumerate()),
+        );
+        all.sort_by_key(|&(place, _)| place);
+        all.into_iter().take(MOST_HELD_OPEN).try_for_each(|(_, segment)| segment.hold())
+    }
+
+    /// The subfolder with the latest run.
+    pub fn newest_within(directory: &Path) -> Option<PathBuf> {
+        let entries = |folder: &Path| folder.read_dir().into_iter().flatten().flatten();
+        let is_run =
+            |folder: &PathBuf| entries(folder).any(|it| FileName::parse(&it.file_name()).is_some());
+        entries(directory)
+            .map(|it| it.path())
+            .filter(is_run)
+            .max_by_key(|it| it.metadata().and_then(|it| it.modified()).ok())
     }
 
     fn add_process(&mut self, paths: Files, most: usize) -> Result<(), Error> {
@@ -216,22 +262,13 @@ impl Run {
         self.bounds(Table::Edge)
     }
 
-    /// The end of the last work of those processes that only has totals.
+    /// Up to when the records of any of those processes were dropped.
     pub fn trimmed_until(&self, processes: &[usize]) -> Option<Time> {
-        Some(
-            Self::bounds_of(processes.iter().map(|&index| &self.processes[index]), Table::Total)?.1,
-        )
+        processes.iter().filter_map(|&index| self.processes[index].trimmed_until).max()
     }
 
     fn bounds(&self, table: Table) -> Option<(Time, Time)> {
-        Self::bounds_of(self.processes.iter(), table)
-    }
-
-    fn bounds_of<'a>(
-        processes: impl Iterator<Item = &'a Process>,
-        table: Table,
-    ) -> Option<(Time, Time)> {
-        let bounds = processes.flat_map(|process| {
+        let bounds = self.processes.iter().flat_map(|process| {
             let stored = process.segments.iter().filter_map(|s| s.bounds[table as usize]);
             stored.map(|(start, end)| (start.shifted(process.offset), end.shifted(process.offset)))
         });
@@ -269,6 +306,7 @@ impl Process {
             Note::Launch(launch) => self.launch = Some(launch),
             Note::Sampling(sampling) => self.sampling = Some(sampling),
             Note::Exit(exit) => self.exit = Some(exit),
+            Note::Trimmed { until } => self.trimmed_until = Some(until),
             Note::Device(device) => drop(self.devices.insert(device.id, device)),
             Note::Recording(recording) => add_once(&mut self.recordings, recording),
             Note::Notice(notice) => add_once(&mut self.notices, notice),
@@ -279,6 +317,7 @@ impl Process {
     fn move_clock(&mut self, offset: i64) {
         self.offset = offset;
         let times = (self.exit.iter_mut().map(|exit| &mut exit.time))
+            .chain(&mut self.trimmed_until)
             .chain(self.recordings.iter_mut().map(|recording| &mut recording.time))
             .chain(self.checkpoint.iter_mut().flat_map(|c| [&mut c.time, &mut c.good_until]));
         times.for_each(|time| *time = time.shifted(offset));

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::catalog::Definitions;
 use crate::chunk::{Header, MAGIC, PREAMBLE_BYTES, Table, VERSION};
@@ -21,6 +22,8 @@ pub struct Segment {
     /// The earliest start and latest end in each table.
     pub bounds: [Option<(Time, Time)>; Table::COUNT],
     pub ending: Ending,
+    pub event_bytes: u64,
+    held: Option<Arc<File>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -74,8 +77,14 @@ impl Segment {
         }
         let file = File::open(&path).map_err(unreadable)?;
         let file_bytes = file.metadata().map_err(unreadable)?.len();
-        let mut segment =
-            Self { path, sound_bytes: 0, bounds: [None; Table::COUNT], ending: Ending::Cut };
+        let mut segment = Self {
+            path,
+            sound_bytes: 0,
+            bounds: [None; Table::COUNT],
+            ending: Ending::Cut,
+            event_bytes: 0,
+            held: None,
+        };
         let mut preamble = [0; PREAMBLE_BYTES];
         if file.read_exact_at(&mut preamble, 0).is_err() {
             return Ok(segment);
@@ -112,6 +121,7 @@ impl Segment {
                     let (start, end) = chunk.header.bounds();
                     let bounds = segment.bounds[events as usize].get_or_insert((start, end));
                     *bounds = (bounds.0.min(start), bounds.1.max(end));
+                    segment.event_bytes += chunk.end() - segment.sound_bytes;
                     Some(())
                 }
                 None => None,
@@ -128,8 +138,25 @@ impl Segment {
         self.path.extension().is_some_and(|end| end == crate::file_name::FileName::TOTALS_EXTENSION)
     }
 
+    /// Keeps it readable even if it is removed.
+    pub fn hold(&mut self) -> Result<(), Error> {
+        match self.file() {
+            Err(source) if source.kind() == ErrorKind::NotFound => {
+                Err(Error::Unreadable { path: self.path.clone(), source })
+            }
+            file => {
+                self.held = file.ok();
+                Ok(())
+            }
+        }
+    }
+
+    pub fn file(&self) -> io::Result<Arc<File>> {
+        self.held.clone().map_or_else(|| File::open(&self.path).map(Arc::new), Ok)
+    }
+
     pub fn chunks(&self, table: Table) -> io::Result<Vec<Chunk>> {
-        let file = File::open(&self.path)?;
+        let file = self.file()?;
         let mut chunks = Vec::new();
         let mut offset = PREAMBLE_BYTES as u64;
         while offset < self.sound_bytes {

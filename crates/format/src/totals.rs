@@ -74,21 +74,34 @@ impl Event for Total {
 pub struct Oldest {
     pub process: usize,
     pub end: Time,
+    /// That of the process's next segment, if that is closed too.
+    pub next_end: Option<Time>,
     /// How many of the process's segments go with it: itself, and its totals so far.
     segments: usize,
 }
 
+/// With fewer bytes of events, a short-lived process's totals would be no smaller.
+const LEAST_TO_DROP: u64 = 4096;
+
 impl Run {
-    /// `is_over` says whether a process that has not closed its records is gone.
-    pub fn oldest_segment(&self, is_over: impl Fn(&crate::Process) -> bool) -> Option<Oldest> {
+    /// One for each process that has any, oldest first. `is_over` says whether a process that has
+    /// not closed its records is gone.
+    pub fn oldest_segments(&self, is_over: impl Fn(&crate::Process) -> bool) -> Vec<Oldest> {
         let candidates = self.processes.iter().enumerate().filter_map(|(process, it)| {
-            let (at, segment) =
-                it.segments.iter().enumerate().find(|(_, segment)| !segment.is_totals())?;
-            let end = segment.bounds.iter().flatten().map(|&(_, end)| end.shifted(it.offset)).max();
-            let is_closed = at + 1 < it.segments.len() || (end.is_some() && is_over(it));
-            is_closed.then_some(Oldest { process, end: end.unwrap_or_default(), segments: at + 1 })
+            let end_if_closed = |at: usize| {
+                let segment = it.segments.get(at)?;
+                let is_closed = at + 1 < it.segments.len()
+                    || (segment.event_bytes >= LEAST_TO_DROP && is_over(it));
+                let ends = segment.bounds.iter().flatten().map(|&(_, end)| end.shifted(it.offset));
+                is_closed.then(|| ends.max().unwrap_or_default())
+            };
+            let at = it.segments.iter().position(|segment| !segment.is_totals())?;
+            let (end, next_end) = (end_if_closed(at)?, end_if_closed(at + 1));
+            Some(Oldest { process, end, next_end, segments: at + 1 })
         });
-        candidates.min_by_key(|oldest| oldest.end)
+        let mut all = Vec::from_iter(candidates);
+        all.sort_by_key(|oldest| oldest.end);
+        all
     }
 
     /// From here on, it reads as if that process had nothing later.
@@ -96,8 +109,8 @@ impl Run {
         self.processes[oldest.process].segments.truncate(oldest.segments);
     }
 
-    /// Readers see the records or the totals, and never both or neither.
-    pub fn replace(&self, oldest: &Oldest, mut totals: Vec<Total>) -> io::Result<()> {
+    /// Gives the bytes saved. Readers see the records or the totals, and never both or neither.
+    pub fn replace(&self, oldest: &Oldest, mut totals: Vec<Total>) -> io::Result<u64> {
         let process = &self.processes[oldest.process];
         let replaced = &process.segments[..oldest.segments];
         let last = &replaced[replaced.len() - 1].path;
@@ -107,6 +120,8 @@ impl Run {
             _ => notes.push(note),
         };
         Segment::scan(last.clone(), &mut Definitions::default(), keep).map_err(io::Error::other)?;
+        let until = process.trimmed_until.unwrap_or_default().max(oldest.end);
+        notes.push(Note::Trimmed { until: until.shifted(process.offset.wrapping_neg()) });
         encoder.preamble();
         notes.iter().chain(&checkpoint).for_each(|note| encoder.note(note));
         encoder.names(&process.definitions.names);
@@ -115,6 +130,11 @@ impl Run {
         totals.iter_mut().for_each(|total| total.shift(process.offset.wrapping_neg()));
         encoder.events(&mut totals);
         store_whole(&last.with_extension(FileName::TOTALS_EXTENSION), &encoder.output, 0o600)?;
-        replaced.iter().try_for_each(|segment| fs::remove_file(&segment.path))
+        let mut removed = 0;
+        for Segment { path, .. } in replaced {
+            removed += path.metadata()?.len();
+            fs::remove_file(path)?;
+        }
+        Ok(removed.saturating_sub(encoder.output.len() as u64))
     }
 }

@@ -9,6 +9,8 @@ use core::ptr::{null, null_mut};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr};
 
+use crate::environment;
+
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("kernscope runs on x86-64 Linux only");
 
@@ -99,6 +101,8 @@ libc_hooks! {
     execve => before_exec_with_environment,
     execvpe => before_exec_with_environment,
     fexecve => before_exec_with_environment,
+    kill => before_kill,
+    raise => before_raise,
     dlopen => before_dlopen,
 }
 
@@ -166,65 +170,53 @@ fn before_exit(_: &mut Frame) {
     }
 }
 
+fn before_kill(frame: &mut Frame) {
+    let [pid, signal, ..] = frame.arguments.map(|argument| argument.addr() as i32);
+    // SAFETY: getpid has no requirements.
+    if pid == unsafe { libc::getpid() } && ends_process(signal) {
+        before_exit(frame);
+    }
+}
+
+fn before_raise(frame: &mut Frame) {
+    if ends_process(frame.arguments[0].addr() as i32) {
+        before_exit(frame);
+    }
+}
+
+/// A program that has cleaned up after Ctrl-C ends by sending itself the signal, as Python does.
+fn ends_process(signal: i32) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::uninit();
+    // SAFETY: sigaction fills `action` when it succeeds.
+    matches!(signal, libc::SIGINT | libc::SIGTERM | libc::SIGHUP)
+        && unsafe {
+            libc::sigaction(signal, null(), action.as_mut_ptr()) == 0
+                && action.assume_init_ref().sa_sigaction == libc::SIG_DFL
+        }
+}
+
 unsafe fn before_exec(frame: &mut Frame) {
     before_exit(frame);
     // SAFETY: the C library keeps it a list of strings, or null.
-    unsafe { note_if_cleared(environ) }
+    unsafe { environment::check(environ) }
 }
 
 unsafe fn before_exec_with_environment(frame: &mut Frame) {
     before_exit(frame);
     // SAFETY: the third argument is a list of strings, or null.
-    unsafe { note_if_cleared(frame.arguments[2].cast()) }
+    unsafe { environment::check(frame.arguments[2].cast()) }
 }
-
-const RUN_DIR_ASSIGNMENT: &CStr = c"KERNSCOPE_DIR=";
-const PATH_BYTES: usize = libc::PATH_MAX as usize;
-static mut CLEARED_ENVIRONMENT_FILE: [c_char; PATH_BYTES] = [0; PATH_BYTES];
 
 #[used]
 #[unsafe(link_section = ".init_array")]
 static AT_START: extern "C" fn() = {
     extern "C" fn at_start() {
         look_up_libc();
-        // SAFETY: constructors run before the program's threads, and snprintf keeps to the size.
-        unsafe {
-            let directory = run_directory(environ);
-            if !directory.is_null() {
-                let path = (&raw mut CLEARED_ENVIRONMENT_FILE).cast();
-                libc::snprintf(path, PATH_BYTES, c"%s/cleared-environment".as_ptr(), directory);
-            }
-        }
+        // SAFETY: constructors run before the program's threads.
+        unsafe { environment::start(environ) }
     }
     at_start
 };
-
-/// # Safety
-/// `environment` must be null, or a list of strings that ends in null.
-unsafe fn run_directory(mut environment: *const *const c_char) -> *const c_char {
-    let length = RUN_DIR_ASSIGNMENT.count_bytes();
-    // SAFETY: the walk stops at the list's end.
-    unsafe {
-        while !environment.is_null() && !(*environment).is_null() {
-            if libc::strncmp(*environment, RUN_DIR_ASSIGNMENT.as_ptr(), length) == 0 {
-                return (*environment).add(length);
-            }
-            environment = environment.add(1);
-        }
-    }
-    null()
-}
-
-/// # Safety
-/// As for [`run_directory`].
-unsafe fn note_if_cleared(environment: *const *const c_char) {
-    // SAFETY: the path was last written at start, and ends in NUL.
-    unsafe {
-        if run_directory(environment).is_null() {
-            libc::mknod((&raw const CLEARED_ENVIRONMENT_FILE).cast(), libc::S_IFREG | 0o600, 0);
-        }
-    }
-}
 
 /// The path of the object that made the call, and a handle that keeps it loaded.
 fn caller(frame: &Frame) -> (*const c_char, *mut c_void) {

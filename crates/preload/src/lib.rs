@@ -7,6 +7,8 @@
 #![no_std]
 
 #[cfg(feature = "hooks")]
+mod environment;
+#[cfg(feature = "hooks")]
 mod hooks;
 #[cfg(feature = "rocm")]
 mod rocm;

@@ -13,6 +13,9 @@ use super::{Ranges, is_forked};
 use crate::process::lock;
 
 const CACHED_NAMES: usize = 512;
+/// About 130 MB. A server may name a range after each request.
+const MOST_NAMES: usize = 1 << 20;
+const OTHER_RANGES: &str = "(other ranges)";
 
 /// Each of a thread's stacks has its own pops.
 #[derive(Clone, Copy)]
@@ -70,8 +73,7 @@ impl Lane {
         let hash = foldhash::fast::FixedState::with_seed(tag).hash_one(text);
         let cached = &mut self.names[hash as usize % CACHED_NAMES];
         if cached.tag != tag || cached.text != text {
-            let label = compose();
-            (cached.tag, cached.name) = (tag, self.ranges.recorder.log().catalog.name(&label));
+            (cached.tag, cached.name) = (tag, intern(self.ranges, &compose()));
             text.clone_into(&mut cached.text);
         }
         cached.name
@@ -163,4 +165,14 @@ impl Lane {
         }
         &mut self.stacks[index as usize]
     }
+}
+
+#[cold]
+fn intern(ranges: &Ranges, name: &[u8]) -> NameId {
+    let mut log = ranges.recorder.log();
+    log.catalog.name_within(name, MOST_NAMES).unwrap_or_else(|| {
+        let message = format!("After a million names, ranges with new ones are {OTHER_RANGES}.");
+        log.notice(NoticeKind::IrregularRanges, message);
+        log.catalog.name(OTHER_RANGES.as_bytes())
+    })
 }

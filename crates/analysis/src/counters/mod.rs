@@ -28,6 +28,8 @@ use crate::units::{bytes, duration, percent};
 
 /// Less than this share of a device's kernel time needs no notice.
 const LEAST_SHARE: f64 = 0.01;
+/// The driver's own work on new memory has no record, and is allowed this much time.
+const CLEARED_BYTES_PER_NANOSECOND: u64 = 250;
 
 pub(crate) fn notices(run: &Run, devices: &[DeviceRow], replayed: u64) -> Vec<Notice> {
     let mut busy = devices.iter().filter(|device| device.kernels > 0).peekable();
@@ -57,7 +59,8 @@ fn of_sampled_run(device: &DeviceRow) -> Vec<Notice> {
         );
         notices.push(Notice { kind: NoticeKind::CountersMissing, message });
     }
-    if share(row.unexplained_ns).is_some() {
+    let clearing = Nanos(device.peak_memory_bytes.unwrap_or(0) / CLEARED_BYTES_PER_NANOSECOND);
+    if share(row.unexplained_ns - clearing).is_some() {
         let message = format!(
             "Device {index} worked for {} and moved {} while no recorded work ran. If another \
              program uses it, the counters of these kernels may hold some of that program's work.",

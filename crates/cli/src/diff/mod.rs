@@ -83,6 +83,11 @@ impl Side {
             return Ok(side);
         }
         side.runs.extend(open(path)?);
+        if let Some(inner) = Run::newest_within(path).filter(|_| !side.runs.is_empty()) {
+            bail!(
+                "{path:?} is a run and also holds runs, such as {inner:?}; move one or the other"
+            );
+        }
         if side.runs.is_empty() {
             let entries = path.read_dir().with_context(cannot)?.flatten();
             let shown = entries.filter(|it| !it.file_name().as_encoded_bytes().starts_with(b"."));

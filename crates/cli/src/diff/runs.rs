@@ -14,6 +14,7 @@ use kernscope_render::{Page, figure, words};
 use unicode_width::UnicodeWidthStr;
 
 use super::{bounds, tally};
+use crate::render::without_kokkos_words;
 
 pub const MIN_SHARE: f64 = 0.005;
 const TOP: usize = 15;
@@ -82,6 +83,11 @@ fn keep_first(rows: &mut Vec<&Row>, most: usize) -> String {
     counts
 }
 
+fn name(row: &Row) -> String {
+    let path = row.path.as_ref().map(|path| path.iter().map(|it| without_kokkos_words(it)));
+    path.map_or_else(|| row.name.clone(), |path| Vec::from_iter(path).join(" / "))
+}
+
 fn table(page: &mut Page, rows: &[&Row], name_width: usize) {
     let time = |side: Option<Amount>| Some(duration(side?.total_ns));
     let calls = |side: Option<Amount>| {
@@ -90,7 +96,7 @@ fn table(page: &mut Page, rows: &[&Row], name_width: usize) {
     };
     let is_telling = |ratio: &Ratio| ratio.high / ratio.low < 100.0;
     let columns = [
-        words("name", |row: &&Row| shortened(&row.name, name_width).into()),
+        words("name", |row: &&Row| shortened(&name(row), name_width).into()),
         figure("calls", |row: &&Row| calls(row.after.or(row.before))),
         figure("before", |row: &&Row| time(row.before)),
         figure("after", |row: &&Row| time(row.after)),
@@ -112,8 +118,8 @@ fn table(page: &mut Page, rows: &[&Row], name_width: usize) {
     };
     page.table_with_notes(&columns, rows, |row| {
         // Cut short, a path may lose all that tells it from the next.
-        let is_cut = row.path.is_some() && row.name.width() > name_width;
-        let path = is_cut.then(|| shortened(&row.name, WHOLE_PATH_WIDTH).into_owned());
+        let path = Some(name(row)).filter(|name| row.path.is_some() && name.width() > name_width);
+        let path = path.map(|name| shortened(&name, WHOLE_PATH_WIDTH).into_owned());
         let per_call = per_call(row).filter(|_| row.outcome != Change::Negligible);
         path.into_iter().chain(per_call).reduce(|path, per_call| format!("{path}. {per_call}"))
     });

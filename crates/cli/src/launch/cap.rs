@@ -6,9 +6,9 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use kernscope_analysis::units::bytes;
-use kernscope_format::{Identity, Process, Run, is_run_file};
+use kernscope_format::{Identity, Process, Run, Time, is_run_file};
 use rustix::fs::{FlockOperation, flock};
 
 use crate::complain;
@@ -69,15 +69,25 @@ fn trim(directory: &Path, most_bytes: u64) -> Result<()> {
     let (turn, here) = (File::open(directory)?, Identity::of_this_process());
     // Launchers that share the directory take turns. Where they cannot, they write the same totals.
     let _ = flock(&turn, FlockOperation::LockExclusive);
-    while size(directory) > most_bytes / 100 * FULL_PERCENT {
+    let excess = || size(directory).checked_sub(most_bytes / 100 * FULL_PERCENT + 1);
+    while let Some(mut excess) = excess() {
         let mut run = Run::open(directory)?;
-        let Some(oldest) =
-            run.oldest_segment(|it: &Process| it.identity.is_alive(&here) == Some(false))
-        else {
-            bail!("all that is left is names, totals, code and each process's latest records");
-        };
-        let totals = kernscope_analysis::totals(&mut run, &oldest);
-        run.replace(&oldest, totals)?;
+        let all = run.oldest_segments(|it: &Process| it.identity.is_alive(&here) == Some(false));
+        ensure!(
+            !all.is_empty(),
+            "all that is left is names, totals, code and each process's latest records"
+        );
+        // A process's next segment waits for the run to be read again, and so do all later ones.
+        let mut next_end = Time::MAX;
+        for oldest in all {
+            if oldest.end > next_end {
+                break;
+            }
+            next_end = oldest.next_end.unwrap_or(Time::MAX).min(next_end);
+            let totals = kernscope_analysis::totals(&mut run, &oldest);
+            let Some(left) = excess.checked_sub(run.replace(&oldest, totals)?) else { break };
+            excess = left;
+        }
     }
     Ok(())
 }

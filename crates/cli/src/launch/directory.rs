@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use kernscope_format::{Identity, Launch, Note, Process, Run, Writer, is_run_file};
 
 use crate::arguments::Destination;
@@ -128,20 +128,28 @@ fn make_way(path: &Path, destination: &Destination, own: &Identity) -> Result<()
     let run = Run::open(path);
     let launchers =
         || run.iter().flat_map(|run| &run.processes).filter(|process| process.launch.is_some());
-    if destination.overwrite {
-        if own.rank.is_some() && launchers().any(|other| is_at_work(other, own)) {
-            bail!(
-                "--overwrite would delete the records of other ranks; remove {path:?} before the job"
-            );
-        }
-        return files
-            .iter()
-            .try_for_each(|file| fs::remove_file(file.path()))
-            .with_context(|| format!("cannot empty {path:?}"));
-    }
-    // A launcher that has made its file, and has yet to write to it, does not show.
-    if run.is_ok() && launchers().all(|other| is_at_work(other, own) || is_other_rank(other, own)) {
+    if own.ranks > Some(1) || own.rank > Some(0) || (own.rank.is_some() && !destination.overwrite) {
+        // A launcher that has made its file, and has yet to write to it, does not show.
+        let is_of_job = |other: &Process| is_at_work(other, own) || is_other_rank(other, own);
+        // No rank can tell an earlier job's files from those of a quicker rank.
+        ensure!(
+            run.is_ok() && launchers().all(is_of_job),
+            "{path:?} holds a run already; remove it before the job, or choose another folder"
+        );
         return Ok(());
     }
-    bail!("{path:?} holds a run already; choose another folder, or pass --overwrite or --append")
+    let is_running =
+        |other: &Process| other.is_open() && other.identity.is_alive(own) == Some(true);
+    ensure!(
+        !launchers().any(is_running),
+        "a program is still recording to {path:?}; choose another folder, or pass --append"
+    );
+    ensure!(
+        destination.overwrite,
+        "{path:?} holds a run already; choose another folder, or pass --overwrite or --append"
+    );
+    files
+        .iter()
+        .try_for_each(|file| fs::remove_file(file.path()))
+        .with_context(|| format!("cannot empty {path:?}"))
 }

@@ -19,6 +19,7 @@ use kernscope_analysis::{Direction, Order, Report, Selection};
 use kernscope_format::{Extra, Identity, OpKind, Run};
 use kernscope_render::Page;
 pub use sections::cause;
+pub use tree::without_kokkos_words;
 
 use crate::arguments::{self, Choice, Format, View};
 use crate::complain;

@@ -26,6 +26,9 @@ pub fn write(page: &mut Page, report: &Report, view: View, grouping: Grouping) {
         let hint = if view == View::Summary { "; `--view kernels` lists them" } else { "" };
         kernels(page, report, |row| identity(report, row, grouping), hint);
     }
+    if view == View::Kernels && !report.completeness.has_work() && report.tree_ranks > 0 {
+        page.line("Kokkos's kernels on the host are ranges, which `--view tree` lists.");
+    }
     if shows(View::Counters) && counters::exist(report) {
         counters::write(page, report, grouping, view == View::Summary);
     }
@@ -67,10 +70,11 @@ fn device(page: &mut Page, report: &Report, device: &DeviceRow) {
     };
     let (span, start, end) = (duration(device.span_ns), device.start_ns, device.end_ns);
     let (busy, idle) = (part(device.busy_ns), part(device.idle_ns));
+    let seen = if report.windows.is_some() { "seen in windows " } else { "" };
     page.paragraph(
         "  ",
         &format!(
-            "Busy {busy} and idle {idle} of a {span} span, from {} to {}.",
+            "Busy {busy} and idle {idle} of a {span} span, {seen}from {} to {}.",
             moment(start),
             moment(end)
         ),

@@ -24,17 +24,18 @@ struct Row<'a> {
     node: &'a Node,
 }
 
+/// A Kokkos label says more than the words around it.
+pub fn without_kokkos_words(name: &str) -> &str {
+    let kernel = name.strip_prefix("Kokkos::parallel_");
+    let short = kernel.or(name.strip_prefix("Kokkos::").filter(|it| it.starts_with("fence ")));
+    short.and_then(|short| short.rsplit_once(" (")).map_or(name, |(short, _)| short)
+}
+
 impl Row<'_> {
     fn name(&self, width: usize) -> String {
         let indent = " ".repeat((2 * self.depth).min(MOST_INDENT));
         let (whole, room) = (printable(&self.node.name), width - indent.len());
-        // A Kokkos label says more than the words around it.
-        let is_kokkos =
-            matches!(self.node.class, RangeClass::Kernel | RangeClass::Launch | RangeClass::Fence);
-        let name = match whole.rsplit_once(" (").filter(|_| is_kokkos && whole.width() > room) {
-            Some((name, _)) => name.trim_start_matches("Kokkos::").trim_start_matches("parallel_"),
-            None => &whole,
-        };
+        let name = if whole.width() > room { without_kokkos_words(&whole) } else { &whole };
         format!("{indent}{}", shortened(name, room))
     }
 
