@@ -1,5 +1,6 @@
 // The least that tracing through CUPTI can cost: it asks for kernels, copies and launch records,
-// and only counts them. Load it through CUDA_INJECTION64_PATH.
+// and only counts them. Load it through CUDA_INJECTION64_PATH. With FLOOR_CLOSED it switches them
+// off again at once, which is the least that the time between windows can cost.
 #include <cupti.h>
 
 #include <atomic>
@@ -45,6 +46,11 @@ extern "C" int InitializeInjection() {
   size_t size = sizeof yes;
   CHECK(cuptiActivitySetAttribute(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, &size, &yes));
   CHECK(cuptiActivityRegisterCallbacks(requested, completed));
+  if (getenv("FLOOR_CLOSED")) {
+    CHECK(cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL));
+    CHECK(cuptiActivityDisable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL));
+    return 1;
+  }
   for (auto kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMSET})
     CHECK(cuptiActivityEnable(kind));
   for (auto id : {CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx,

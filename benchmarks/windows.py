@@ -21,6 +21,16 @@ def launcher(bench: Bench, name: str, *options: str) -> Tool:
     return Tool([bench.binary, "run", "-o", bench.scratch / name, "--overwrite", *options, "--"])
 
 
+def own_tools(bench: Bench) -> dict[str, Tool]:
+    return {
+        "bare": Tool(),
+        "--sample 5%": launcher(bench, "sampled", "--sample=5%"),
+        "--paused": launcher(bench, "paused", "--paused"),
+        "closed floor": Tool(env=programs.floor(bench.scratch) | {"FLOOR_CLOSED": "1"}),
+        "kernscope": launcher(bench, "whole"),
+    }
+
+
 def turn(copy: subprocess.Popen[str], request: str) -> float:
     assert copy.stdin and copy.stdout
     print(request, file=copy.stdin, flush=True)
@@ -72,12 +82,7 @@ def compare_shares(bench: Bench, since: float) -> None:
 
 def sampled_storm(bench: Bench) -> None:
     """`--sample 5%` and a closed window on storm, in total time."""
-    tools = {
-        "bare": Tool(),
-        "--sample 5%": launcher(bench, "sampled", "--sample=5%"),
-        "--paused": launcher(bench, "paused", "--paused"),
-        "kernscope": launcher(bench, "whole"),
-    }
+    tools = own_tools(bench)
     print("\nstorm, the mean over all turns")
     copies = started(tools, [programs.cuda(bench.scratch, WORKLOADS / "storm.cu"), "turns"])
     take_turns(copies, ["eager", "graph"], "µs")
@@ -88,10 +93,7 @@ def sampled_storm(bench: Bench) -> None:
 def sampled_gpt(bench: Bench) -> None:
     """The same on gpt.py's decoding, beside the peers; and the sample's shares."""
     tools = {
-        "bare": Tool(),
-        "--sample 5%": launcher(bench, "sampled", "--sample=5%"),
-        "--paused": launcher(bench, "paused", "--paused"),
-        "kernscope": launcher(bench, "whole"),
+        **own_tools(bench),
         "Proton": Tool(after=["--profiler", "proton"]),
         "torch.profiler": Tool(after=["--profiler", "torch"]),
         **bench.nsys(),
@@ -107,15 +109,12 @@ def sampled_gpt(bench: Bench) -> None:
 
 def sampled_training(bench: Bench) -> None:
     """The shares of a minute of gpt.py's training, whose steps are longer than a window."""
-    tools = {
-        name: launcher(bench, name, *it)
-        for name, it in [("whole", []), ("sampled", ["--sample=5%"])]
-    }
+    tools = {name: own_tools(bench)[name] for name in ("kernscope", "--sample 5%")}
     print("\ngpt.py's training")
     began, copies = time.perf_counter(), started(tools, GPT)
     since = time.perf_counter() - began
-    for name, steps in [("sampled", 700), ("whole", 40)]:
-        print(f"  {name:10}{turn(copies[name], f'train {steps}'):.2f} ms a step")
+    for name, steps in [("--sample 5%", 700), ("kernscope", 40)]:
+        print(f"  {name:16}{turn(copies[name], f'train {steps}'):.2f} ms a step")
         copies[name].communicate()
     compare_shares(bench, since)
 
