@@ -1,6 +1,6 @@
 // The least that tracing through CUPTI can cost: it asks for kernels, copies and launch records,
-// and only counts them. Load it through CUDA_INJECTION64_PATH. With FLOOR_CLOSED it switches them
-// off again at once, which is the least that the time between windows can cost.
+// and only counts them. Load it through CUDA_INJECTION64_PATH. With FLOOR_SAMPLES it is the least
+// that `--sample 5%` can cost: kernels and copies alone, for 20 ms in every 400.
 #include <cupti.h>
 
 #include <atomic>
@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <initializer_list>
 #include <mutex>
+#include <thread>
 
 #define CHECK(call) \
   if (int status = (call)) fprintf(stderr, "floor: %s gave %d\n", #call, status), abort()
@@ -28,14 +29,36 @@ static void completed(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t valid
   free(buffer);
 }
 
+static std::mutex switching;
+static bool is_over;
+
+static void trace_work(bool on) {
+  for (auto kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMSET})
+    CHECK(on ? cuptiActivityEnable(kind) : cuptiActivityDisable(kind));
+}
+
+static void sample() {
+  for (bool on = true;; on = !on) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(on ? 380 : 20));
+    std::lock_guard<std::mutex> held(switching);
+    if (is_over) return;
+    trace_work(on);
+  }
+}
+
 static void finish() {
+  std::lock_guard<std::mutex> held(switching);
+  is_over = true;
   CHECK(cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED));
   fprintf(stderr, "floor: kernels %zu launches %zu\n", kernels.load(), launches.load());
 }
 
 static void on_context(void*, CUpti_CallbackDomain, CUpti_CallbackId, const void*) {
   static std::once_flag first;
-  std::call_once(first, atexit, finish);
+  std::call_once(first, [] {
+    atexit(finish);
+    if (getenv("FLOOR_SAMPLES")) std::thread(sample).detach();
+  });
 }
 
 extern "C" int InitializeInjection() {
@@ -46,13 +69,8 @@ extern "C" int InitializeInjection() {
   size_t size = sizeof yes;
   CHECK(cuptiActivitySetAttribute(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, &size, &yes));
   CHECK(cuptiActivityRegisterCallbacks(requested, completed));
-  if (getenv("FLOOR_CLOSED")) {
-    CHECK(cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL));
-    CHECK(cuptiActivityDisable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL));
-    return 1;
-  }
-  for (auto kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMSET})
-    CHECK(cuptiActivityEnable(kind));
+  if (getenv("FLOOR_SAMPLES")) return 1;
+  trace_work(true);
   for (auto id : {CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx,
                   CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch})
     CHECK(cuptiActivityEnableDriverApi(id, 1));

@@ -26,7 +26,7 @@ def own_tools(bench: Bench) -> dict[str, Tool]:
         "bare": Tool(),
         "--sample 5%": launcher(bench, "sampled", "--sample=5%"),
         "--paused": launcher(bench, "paused", "--paused"),
-        "closed floor": Tool(env=programs.floor(bench.scratch) | {"FLOOR_CLOSED": "1"}),
+        "sampling floor": Tool(env=programs.floor(bench.scratch) | {"FLOOR_SAMPLES": "1"}),
         "kernscope": launcher(bench, "whole"),
     }
 
