@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 
