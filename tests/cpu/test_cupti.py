@@ -123,7 +123,7 @@ def test_a_failing_call_is_named_and_the_program_goes_on(cuda, call):
         ("", {"STANDIN_VERSION": 22, "STANDIN_COMPUTE_MAJOR": 10}, "too old for the Stand-in"),
         ("gpu.call('cuLaunchKernel')", {}, "recorded none"),
         ("gpu.send('fatal_error'); time.sleep(0.3)", {}, "no such chip"),
-        ("", {"KERNSCOPE_CUPTI": "/nowhere/libcupti.so"}, "/nowhere/libcupti.so"),
+        ("", {"KERNSCOPE_CUPTI": "/nowhere/libcupti.so"}, "/nowhere/libcupti.so: cannot open"),
     ],
 )
 def test_an_unfit_cupti_never_gives_a_silently_empty_profile(cuda, script, env, expected):

@@ -23,7 +23,7 @@ NO_TOOLS = {"KERNSCOPE_NVDISASM": "/nowhere/nvdisasm"}
 
 
 def compile_cubin(output, source, *flags):
-    return build(output, BIN / "nvcc", "-cubin", f"-I{RELEASES['13.0']}/include", *flags, source)
+    return build(output, BIN / "nvcc", "-cubin", f"-I{RELEASES['13.5']}/include", *flags, source)
 
 
 @functools.cache

@@ -301,10 +301,8 @@ impl Recorder {
                 sources.iter().map(|source| source.collect(flush)).fold(began, Time::min);
 
             let (mut windows, mut log) = (lock(&self.windows), self.log());
-            let is_owed = self
-                .checkpoints_owed
-                .fetch_update(Relaxed, Relaxed, |it| it.checked_sub(1))
-                .is_ok();
+            let is_owed =
+                self.checkpoints_owed.try_update(Relaxed, Relaxed, |it| it.checked_sub(1)).is_ok();
             let is_busy = log.batch.events() + log.batch.notes.len() + log.batch.hits.len() > 0;
             let is_stale = last_checkpoint.elapsed() > IDLE_CHECKPOINT_PERIOD;
             if is_requested || is_busy || was_busy || is_stale || is_owed {

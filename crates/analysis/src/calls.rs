@@ -139,7 +139,7 @@ pub struct CallTotals<'run>(BTreeMap<(&'run [u8], CallClass), Totals>);
 impl CallTotals<'_> {
     pub fn rows(self) -> Vec<CallRow> {
         let row = |((name, class), Totals { calls, total, max })| {
-            let measured = |nanos| Some(nanos).filter(|_| total > Nanos(0));
+            let measured = |nanos| (total > Nanos(0)).then_some(nanos);
             CallRow {
                 name: text(name),
                 class,

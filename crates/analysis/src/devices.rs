@@ -75,8 +75,8 @@ impl<'run> Devices<'run> {
                 .unwrap_or(device)
         }
         for &process in processes {
-            for pair in self.of_queue[process].windows(2) {
-                let (first, second) = (root(&parents, pair[0]), root(&parents, pair[1]));
+            for &[first, second] in self.of_queue[process].array_windows() {
+                let (first, second) = (root(&parents, first), root(&parents, second));
                 parents[second] = first;
             }
         }

@@ -82,7 +82,7 @@ pub struct Shape {
 
 impl From<&Op> for Shape {
     fn from(op: &Op) -> Self {
-        let resource = |amount| Some(amount).filter(|_| op.registers > 0);
+        let resource = |amount| (op.registers > 0).then_some(amount);
         Self {
             grid: op.grid,
             grid_unit: op.grid_unit,

@@ -184,7 +184,8 @@ impl View {
             let gauge = LineGauge::default()
                 .ratio(busy)
                 .label(printable(&label).into_owned())
-                .line_set(symbols::line::THICK);
+                .filled_symbol(symbols::line::THICK_HORIZONTAL)
+                .unfilled_symbol(symbols::line::THICK_HORIZONTAL);
             frame.render_widget(
                 gauge
                     .filled_style(ratatui::style::Color::Green)

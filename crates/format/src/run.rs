@@ -195,7 +195,7 @@ impl Run {
         let mut definitions = Definitions::default();
         let totals = paths.keys().rposition(|&(_, is_totals)| is_totals);
         let skipped = totals.unwrap_or(0).max(paths.len().saturating_sub(most));
-        let mut expected = Some(0).filter(|_| skipped == 0 && totals.is_none());
+        let mut expected = (skipped == 0 && totals.is_none()).then_some(0);
         for ((sequence, _), path) in paths.into_iter().skip(skipped) {
             if let Some(expected_sequence) = expected.filter(|&it| it != sequence) {
                 self.damaged.push(

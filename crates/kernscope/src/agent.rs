@@ -38,11 +38,12 @@ impl Agent {
             Some(injected) => injected.into(),
             None => Libraries::unpack()?.agent,
         };
+        let failed = |error| Error::Load(kernscope_vendor::Error::from(error).to_string());
         // SAFETY: the library is an agent and is never unloaded. Every version of its table
         // starts with the version, and the rest is read only if that is ours.
         unsafe {
-            let library = ManuallyDrop::new(libloading::Library::new(path)?);
-            let table: *const AgentTable = *library.get(AGENT_TABLE_SYMBOL.to_bytes_with_nul())?;
+            let library = ManuallyDrop::new(libloading::Library::new(path).map_err(failed)?);
+            let table: *const AgentTable = *library.get(AGENT_TABLE_SYMBOL).map_err(failed)?;
             match *table.cast::<u32>() {
                 AGENT_TABLE_VERSION => Ok(Self(&*table)),
                 theirs => Err(Error::VersionMismatch { ours: AGENT_TABLE_VERSION, theirs }),

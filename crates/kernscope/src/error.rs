@@ -13,7 +13,7 @@ pub enum Error {
     #[error("cannot unpack kernscope's agent ({0}); set XDG_CACHE_HOME to a folder of your own")]
     Unpack(String),
     #[error("cannot load kernscope's agent ({0})")]
-    Load(#[from] libloading::Error),
+    Load(String),
     #[error(
         "the program was built for version {ours} of the agent's table, but `kernscope run` \
          has version {theirs}; use the same release of kernscope for both"

@@ -140,9 +140,9 @@ impl Run {
 fn capsule<'py>(
     py: Python<'py>,
     content: impl Send + 'static,
-    name: &CStr,
+    name: &'static CStr,
 ) -> PyResult<Bound<'py, PyCapsule>> {
-    PyCapsule::new(py, content, Some(name.into()))
+    PyCapsule::new_with_value(py, content, name)
 }
 
 fn part((process, start, end): PlainPart) -> Part {

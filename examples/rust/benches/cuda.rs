@@ -33,13 +33,13 @@ fn copy<T: DeviceRepr + ValidAsZeroBits + From<u8> + PartialEq + Clone>(
     let count: usize = case.int("N");
     let (stream, kernel) = load(case, "copy", size_of::<T>())?;
     let values: Vec<T> = (0..count).map(|index| T::from(index as u8)).collect();
-    let (from, to) = (stream.memcpy_stod(&values)?, stream.alloc_zeros::<T>(count)?);
+    let (from, to) = (stream.clone_htod(&values)?, stream.alloc_zeros::<T>(count)?);
     let shape = LaunchConfig::for_num_elems(count.try_into()?);
     // SAFETY: these are the kernel's arguments, and both buffers hold `count` values.
     let launch =
         || unsafe { stream.launch_builder(&kernel).arg(&from).arg(&to).arg(&count).launch(shape) };
     let check = || -> Result<(), Failure> {
-        if stream.memcpy_dtov(&to)? == values { Ok(()) } else { Err("the copy differs".into()) }
+        if stream.clone_dtoh(&to)? == values { Ok(()) } else { Err("the copy differs".into()) }
     };
     let subject = Subject::new(launch).check(check).elements(count as u64);
     Ok(case.run(subject.bytes(2 * size_of_val(&values[..]) as u64))?)

@@ -81,8 +81,10 @@ impl Clock {
             let places = (-steps..=steps).map(|step| expected + f64::from(step) * SCAN_STEP_NS);
             let mut scan: Vec<_> = places.map(|place| (place, misfit(place))).collect();
             let best = scan.iter().map(|&(_, misfit)| misfit).fold(f64::MAX, f64::min);
-            scan = (scan.windows(3).filter(|w| w[1].1 <= w[0].1.min(w[2].1).min(3.0 * best)))
-                .map(|w| w[1])
+            scan = scan
+                .array_windows()
+                .filter(|[before, it, after]| it.1 <= before.1.min(after.1).min(3.0 * best))
+                .map(|&[_, it, _]| it)
                 .collect();
             scan.sort_by(|a, b| (a.0 - expected).abs().total_cmp(&(b.0 - expected).abs()));
             for &(place, _) in scan.iter().take(6) {

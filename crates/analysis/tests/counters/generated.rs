@@ -42,8 +42,7 @@ impl Gpu {
         self.activity.push((start + ramp, end, rates));
         self.now = end + self.random.u64(US..3 * US);
         let (symbol, kind) = (symbol.into(), OpKind::Kernel);
-        self.work.push(Execution { symbol, kind, blocks: 1, stream: 0, start, end });
-        self.work.last_mut().unwrap()
+        self.work.push_mut(Execution { symbol, kind, blocks: 1, stream: 0, start, end })
     }
 
     fn rates(&mut self) -> Rates {

@@ -88,8 +88,8 @@ fn training_agrees_with_nsight_compute() {
             let (kind, start, end) = (OpKind::Memset, before.start - 900, before.start);
             Execution { symbol: String::new(), kind, start, end, ..*before }
         };
-        let gaps = recording.work.windows(2).filter(|pair| pair[1].start > pair[0].end + 1500);
-        recording.work.extend(gaps.map(|pair| memset(&pair[1])).collect::<Vec<_>>());
+        let gaps = recording.work.array_windows().filter(|[one, next]| next.start > one.end + 1500);
+        recording.work.extend(gaps.map(|[_, next]| memset(next)).collect::<Vec<_>>());
         let report = recording.report();
         let (mut held, mut errors, mut weight) = (Vec::new(), [0.0; 2], 0.0);
         for row in &report.kernels {

@@ -22,9 +22,7 @@ fn end(sample: &Sample) -> Time {
 
 /// What a tile counted during `period`, or `None` if it lost a report there.
 fn share_of(tile: &mut VecDeque<Sample>, period: &Sample) -> Option<[f64; Counter::COUNT]> {
-    while tile.front().is_some_and(|first| end(first) <= period.start) {
-        tile.pop_front();
-    }
+    while tile.pop_front_if(|first| end(first) <= period.start).is_some() {}
     let (mut sums, mut covered) = ([0.0; Counter::COUNT], 0.0);
     for sample in tile.iter().take_while(|sample| sample.start < end(period)) {
         let common = (end(sample).min(end(period)) - sample.start.max(period.start)).0 as f64;

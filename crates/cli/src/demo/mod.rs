@@ -10,7 +10,7 @@ use clap::ValueEnum;
 use kernscope_analysis::hotspots::SourceFile;
 use kernscope_analysis::{printable, units};
 use rand_xoshiro::Xoshiro256PlusPlus;
-use rand_xoshiro::rand_core::{RngCore, SeedableRng};
+use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
 use crate::arguments::{Choice, Counters, Demo, Destination, Ranges, Source, Workload};
 use crate::counters::Counting;

@@ -9,7 +9,6 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use kernscope_analysis::units::bytes;
 use kernscope_format::{Identity, Process, Run, Time, is_run_file};
-use rustix::fs::{FlockOperation, flock};
 
 use crate::complain;
 
@@ -68,7 +67,7 @@ fn size(directory: &Path) -> u64 {
 fn trim(directory: &Path, most_bytes: u64) -> Result<()> {
     let (turn, here) = (File::open(directory)?, Identity::of_this_process());
     // Launchers that share the directory take turns. Where they cannot, they write the same totals.
-    let _ = flock(&turn, FlockOperation::LockExclusive);
+    let _ = turn.lock();
     let excess = || size(directory).checked_sub(most_bytes / 100 * FULL_PERCENT + 1);
     while let Some(mut excess) = excess() {
         let mut run = Run::open(directory)?;

@@ -41,8 +41,7 @@ impl Row<'_> {
 
     fn host(&self, nanos: Nanos) -> Option<String> {
         let mark = if self.node.class == RangeClass::Launch { "*" } else { "" };
-        time(Some(nanos).filter(|_| self.node.host_ns > Nanos(0)))
-            .map(|time| format!("{mark}{time}"))
+        time((self.node.host_ns > Nanos(0)).then_some(nanos)).map(|time| format!("{mark}{time}"))
     }
 
     /// That of the device where there is more of it than of the host's.

@@ -88,7 +88,7 @@ impl Table {
         };
         let mut bounds = [&[part.window.start], &cuts[..], &[part.window.end]].concat();
         bounds.dedup();
-        bounds.windows(2).map(|pair| Part { window: pair[0]..pair[1], ..*part }).collect()
+        bounds.array_windows().map(|&[start, end]| Part { window: start..end, ..*part }).collect()
     }
 
     /// It reads no events.
@@ -100,7 +100,7 @@ impl Table {
     pub fn batches<'a>(self, events: &'a Events, part: &Part, wanted: Wanted<'a>) -> Batches<'a> {
         let reader = of_events::Reader { events, process: part.process, wanted };
         let window = part.window.clone();
-        let whole = of_run::Reader { events: Some(events).filter(|_| !window.is_empty()), wanted };
+        let whole = of_run::Reader { events: (!window.is_empty()).then_some(events), wanted };
         let one = |batch| Box::new(std::iter::once(batch));
         match self {
             Self::Kernels => reader.work(window, true),

@@ -11,7 +11,7 @@ pub use subject::{Outcome, Subject};
 
 use crate::{Error, Target};
 
-const MOST_TIME: Duration = Duration::from_secs(7 * 24 * 3600);
+const MOST_TIME: Duration = Duration::from_hours(7 * 24);
 
 /// How to measure. Change what you need of the default:
 ///

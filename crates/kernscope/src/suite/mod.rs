@@ -150,8 +150,7 @@ impl<'a> Suite<'a> {
         mut function: impl FnMut(&mut Case) -> O + 'a,
     ) -> &mut Benchmark<'a> {
         let function: Function = Box::new(move |case| function(case).into_result());
-        self.benchmarks.push(Benchmark { name: name.into(), axes: Vec::new(), function });
-        self.benchmarks.last_mut().expect("it was just added")
+        self.benchmarks.push_mut(Benchmark { name: name.into(), axes: Vec::new(), function })
     }
 
     pub fn add_typed<O: Outcome + 'a>(
