@@ -34,7 +34,7 @@ const LEAST_HOST_SHARE: f64 = 0.5;
 const LEAST_KERNEL_SHARE: f64 = 0.8;
 
 /// The largest first.
-pub fn findings(device: &DeviceRow) -> Vec<Finding> {
+pub fn findings(device: &DeviceRow, is_sampled: bool) -> Vec<Finding> {
     let idle = device.idle;
     // Start-up pauses can be most of a run, and must not hide what limits its steady part.
     let active = device.span_ns - idle.host_ns;
@@ -88,7 +88,10 @@ pub fn findings(device: &DeviceRow) -> Vec<Finding> {
         );
     }
     if idle.host_ns.share_of(device.span_ns) >= Some(LEAST_HOST_SHARE) {
-        let (time, gaps) = (of_span(idle.host_ns), counted(idle.host_gaps, "long gap"));
+        // Samples cannot count the gaps that are longer than a window.
+        let gaps =
+            if is_sampled { "long gaps".into() } else { counted(idle.host_gaps, "long gap") };
+        let time = of_span(idle.host_ns);
         add(
             FindingKind::HostBound,
             idle.host_ns,

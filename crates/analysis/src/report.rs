@@ -163,7 +163,7 @@ impl Report {
         if selection.has_details {
             notices.extend(counters::notices(run, &devices, completeness.replayed));
         }
-        let mut findings: Vec<_> = devices.iter().flat_map(findings).collect();
+        let mut findings: Vec<_> = devices.iter().flat_map(|it| findings(it, is_sampled)).collect();
         // Exact mode's pauses would pass for the program's.
         findings.retain(|_| completeness.replayed == 0);
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.time_ns));
@@ -318,8 +318,8 @@ impl DeviceRow {
         for time in [&mut self.exposed_transfer_ns, &mut self.pageable_transfer_ns] {
             *time = scaled(*time, of_transfers);
         }
-        let seen_idle = std::mem::replace(&mut self.idle_ns, span - self.busy_ns);
-        self.idle.scale(of_all, of_all.min(self.idle_ns.share_of(seen_idle).unwrap_or(0.0)));
+        self.idle_ns = span - self.busy_ns;
+        self.idle.scale(of_all, self.idle_ns);
         self.collectives = None;
     }
 }

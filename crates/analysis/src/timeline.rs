@@ -28,16 +28,21 @@ pub struct Idle {
 }
 
 impl Idle {
-    pub fn scale(&mut self, of_counts: f64, of_times: f64) {
+    /// From the gaps that windows saw whole, each of which stands for `weight`, to all `idle` time.
+    pub fn scale(&mut self, weight: f64, idle: Nanos) {
+        let seen = self.launching_ns + self.after_wait_ns + self.host_ns + self.queued_ns;
+        // Tracing lengthens gaps.
+        let of_times = weight.min(idle.share_of(seen).unwrap_or(0.0));
         for (time, gaps) in [
             (&mut self.launching_ns, &mut self.launching_gaps),
             (&mut self.after_wait_ns, &mut self.after_wait_gaps),
             (&mut self.host_ns, &mut self.host_gaps),
             (&mut self.queued_ns, &mut self.queued_gaps),
         ] {
-            (time.0, *gaps) =
-                ((time.0 as f64 * of_times) as u64, (*gaps as f64 * of_counts) as u64);
+            (time.0, *gaps) = ((time.0 as f64 * of_times) as u64, (*gaps as f64 * weight) as u64);
         }
+        // The rest is in gaps that were too long to fit a window.
+        self.host_ns = idle - (self.launching_ns + self.after_wait_ns + self.queued_ns);
     }
 }
 

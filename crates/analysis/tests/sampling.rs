@@ -1,6 +1,6 @@
 //! Made-up programs under `--sample`, whose true totals are known.
 
-use kernscope_analysis::{Estimate, Report, Selection};
+use kernscope_analysis::{Estimate, FindingKind, Report, Selection};
 use kernscope_format::{
     Batch, Call, Capture, Catalog, Coverage, Identity, Launch, Nanos, Note, Op, OpKind, Queue, Run,
     SamplePlan, Time, Window, Work, Writer,
@@ -138,4 +138,17 @@ fn workers_in_turn_cover_the_whole_span() {
 fn intervals_hold_though_most_windows_are_empty() {
     let length = 150 * SECOND;
     assert_accurate(Program { length, lifetime: length, pause: SECOND, ..STEADY }, 1.6, 0.1);
+}
+
+#[test]
+fn pauses_longer_than_a_window_are_the_hosts() {
+    for (pause, host_shares) in [(0, 0.0..0.05), (SECOND / 5, 0.9..0.99)] {
+        let (report, _) = sampled(1, Program { pause, ..STEADY });
+        let (device, idle) = (&report.devices[0], report.devices[0].idle);
+        let causes = idle.launching_ns + idle.after_wait_ns + idle.queued_ns + idle.host_ns;
+        assert_eq!(causes, device.idle_ns);
+        assert!(host_shares.contains(&idle.host_ns.share_of(device.span_ns).unwrap()), "{idle:?}");
+        let finds = |kind| report.findings.iter().any(|it| it.kind == kind);
+        assert_eq!(finds(FindingKind::HostBound), pause > 0);
+    }
 }
