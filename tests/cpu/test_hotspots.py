@@ -17,13 +17,14 @@ from harness import KERNSCOPE, ROOT, Run, build, execute
 
 COMPILERS = Path(os.environ["KERNSCOPE_TEST_COMPILERS"])
 BIN = COMPILERS / "nvidia/cu13/bin"
+INCLUDE = f"-I{RELEASES['13.5']}/include"
 CAUSES = ROOT / "benchmarks/workloads/causes.cu"
 TOOLS = {"KERNSCOPE_NVDISASM": BIN / "nvdisasm"}
 NO_TOOLS = {"KERNSCOPE_NVDISASM": "/nowhere/nvdisasm"}
 
 
 def compile_cubin(output, source, *flags):
-    return build(output, BIN / "nvcc", "-cubin", f"-I{RELEASES['13.5']}/include", *flags, source)
+    return build(output, BIN / "nvcc", "-cubin", INCLUDE, *flags, source)
 
 
 @functools.cache
@@ -155,10 +156,18 @@ def test_a_run_is_read_elsewhere_without_sources_or_tools(sampled, tmp_path):
     assert "FFMA" in before and "\x1b" not in before + run.summary and "\\r" not in before
 
 
-def test_a_source_that_changed_since_it_was_compiled_is_not_shown(sampled, tmp_path):
-    copy = Path(shutil.copy(CAUSES, tmp_path))
-    cubin = compile_cubin(tmp_path / "c.cubin", copy, "-arch=sm_90", "-lineinfo")
-    copy.write_text("// new\n" + copy.read_text())
+@pytest.mark.parametrize("has_size", [False, True])
+def test_a_source_that_changed_since_it_was_compiled_is_not_shown(sampled, tmp_path, has_size):
+    copy, flags = Path(shutil.copy(CAUSES, tmp_path)), ["-arch=sm_90", "-lineinfo"]
+    if has_size:
+        # As nvcc 13.0 writes it.
+        ptx = build(tmp_path / "c.ptx", BIN / "nvcc", "-ptx", INCLUDE, *flags, copy)
+        ptx.write_text(ptx.read_text().replace(f'"{copy}"', f'"{copy}", 1, {copy.stat().st_size}'))
+        cubin = build(tmp_path / "c.cubin", BIN / "ptxas", *flags, ptx)
+        copy.write_text(copy.read_text() + "// new\n")
+    else:
+        cubin = compile_cubin(tmp_path / "c.cubin", copy, *flags)
+        copy.write_text("// new\n" + copy.read_text())
     run = sampled(cubin, [("chain", offsets(cubin, "chain", "FFMA")[0], "wait", 50)])
     (kernel,) = source(run, "--format=json")["kernels"]
     assert (kernel["lines"][0]["line"], kernel["lines"][0]["text"]) == (line_of("hot: chain"), None)
@@ -189,11 +198,11 @@ open(sys.argv[-1], "wb").write(triton.compile(source, GPUTarget("cuda", 90, 32))
 """)
     env = ["env", f"PYTHONPATH={COMPILERS}", f"TRITON_CACHE_DIR={tmp_path}/cache"]
     cubin = build(tmp_path / "t.cubin", *env, sys.executable, program)
-    run = sampled(cubin, [("double", offsets(cubin, "double", "LDG")[0], "lg_throttle", 500)])
+    run = sampled(cubin, [("double", offsets(cubin, "double", "STG")[0], "lg_throttle", 500)])
     packages = tmp_path / "packages"
     packages.mkdir(), (packages / "triton").symlink_to(COMPILERS / "triton")
     text = source(run, "-i", env={"PYTHONPATH": packages})
-    assert re.search(r"100.0% +6 +loaded = tl.load", text) and "| LDG" in text
+    assert re.search(r"100.0% +7 +tl.store", text) and "| STG" in text
 
 
 def test_only_code_that_ran_is_kept_and_any_of_it_can_be_listed(hopper, cubin, tmp_path):

@@ -104,6 +104,11 @@ impl Code {
         self.functions.get(symbol).copied()
     }
 
+    /// Each line that has instructions, in NVIDIA's code.
+    pub fn lines(&self) -> impl Iterator<Item = (&SourceFile, u32)> {
+        self.rows.iter().filter(|row| row.line > 0).map(|row| (&self.files[row.file], row.line))
+    }
+
     /// The instruction's own line first, then those of the calls that it was inlined at.
     pub fn frames(&self, function: Function, offset: u64) -> Vec<Frame> {
         let address = function.address.saturating_add(offset);
