@@ -14,9 +14,12 @@ use crate::distribution::Distribution;
 use crate::hotspots::HotLine;
 use crate::names::{plain_name, text};
 use crate::occupancy::Occupancy;
+use crate::parallel;
 use crate::selection::{Grouping, Order, Selection};
 use crate::tree::Labels;
 use crate::windows::Scaled;
+
+const LEAST_FOR_A_THREAD: usize = 2000;
 
 /// The statistics are of the timed calls, and absent if there were none.
 #[derive(Debug, Serialize)]
@@ -300,14 +303,17 @@ impl<'a, 'run> Kernels<'a, 'run> {
 
     /// The selected rows in order, each with its symbol and yet to be given its short name.
     pub fn rows(
-        self,
+        mut self,
         selection: &Selection,
         processes: &[usize],
         sampled: &[SampledDevice],
         labels: &Labels,
     ) -> Vec<(&'run [u8], KernelRow)> {
         let occupancies: Vec<_> = self.groups.iter().map(|group| self.occupancy(group)).collect();
-        let extras = occupancies.into_iter().zip(self.readings(sampled));
+        let quantiles = parallel::map(&mut self.groups, LEAST_FOR_A_THREAD, |group| {
+            [group.durations.median(), group.durations.p99()]
+        });
+        let extras = occupancies.into_iter().zip(self.readings(sampled)).zip(quantiles);
         let all = self.total();
         let mut verdicts = HashMap::default();
         let mut is_kept = |symbol| {
@@ -317,63 +323,55 @@ impl<'a, 'run> Kernels<'a, 'run> {
                     selection.keeps_kernel(symbol) || labels.of(symbol).iter().any(matches)
                 })
         };
-        let row =
-            |(group, (occupancy, reading)): (Group<'run>, (_, Option<Result<Reading, _>>))| {
-                let (calls, total_ns) = group.whole();
-                let Group {
-                    key,
-                    only_shape,
-                    mut durations,
-                    untimed,
-                    replayed,
-                    scaled,
-                    dropped,
-                    ..
-                } = group;
-                let share = total_ns.share_of(all);
-                let sampled = scaled.map(|(scaled, deviations)| {
-                    let values = [calls as f64, total_ns.0 as f64, share.unwrap_or(0.0)];
-                    let [calls, total_ns, share] = scaled.intervals(deviations, values);
-                    Sampled {
-                        seen_calls: dropped.map_or(0, |it| it.seen).saturating_add(durations.count),
-                        calls,
-                        total_ns,
-                        share,
-                    }
-                });
-                let counters_missing =
-                    reading.as_ref().and_then(|reading| reading.as_ref().err().copied());
-                let (reading, total) =
-                    (reading.and_then(Result::ok), durations.min().and(Some(durations.total)));
-                let row = KernelRow {
-                    name: String::new(),
-                    symbol: text(key.symbol),
-                    labels: labels.of(key.symbol),
+        let row = |(group, extras): (Group<'run>, ((_, Option<Result<Reading, _>>), [_; 2]))| {
+            let ((occupancy, reading), [median_ns, p99_ns]) = extras;
+            let (calls, total_ns) = group.whole();
+            let Group { key, only_shape, durations, untimed, replayed, scaled, dropped, .. } =
+                group;
+            let share = total_ns.share_of(all);
+            let sampled = scaled.map(|(scaled, deviations)| {
+                let values = [calls as f64, total_ns.0 as f64, share.unwrap_or(0.0)];
+                let [calls, total_ns, share] = scaled.intervals(deviations, values);
+                Sampled {
+                    seen_calls: dropped.map_or(0, |it| it.seen).saturating_add(durations.count),
                     calls,
-                    untimed,
-                    replayed: replayed.count,
                     total_ns,
                     share,
-                    sampled,
-                    median_ns: durations.median(),
-                    min_ns: durations.min().into_iter().chain(dropped.map(|it| it.least)).min(),
-                    max_ns: durations.max().max(dropped.map(|it| it.greatest)),
-                    p99_ns: durations.p99(),
-                    shape: only_shape,
-                    occupancy,
-                    verdict: reading
-                        .as_ref()
-                        .and_then(|reading| Verdict::of(reading, occupancy, total)),
-                    counters: reading.map(|reading| reading.counters),
-                    counters_missing,
-                    hottest_line: None,
-                    device: key.device,
-                    process: key.process.and_then(|process| processes.binary_search(&process).ok()),
-                    stream: key.stream,
-                    durations,
-                };
-                (key.symbol, row)
+                }
+            });
+            let counters_missing =
+                reading.as_ref().and_then(|reading| reading.as_ref().err().copied());
+            let (reading, total) =
+                (reading.and_then(Result::ok), durations.min().and(Some(durations.total)));
+            let row = KernelRow {
+                name: String::new(),
+                symbol: text(key.symbol),
+                labels: labels.of(key.symbol),
+                calls,
+                untimed,
+                replayed: replayed.count,
+                total_ns,
+                share,
+                sampled,
+                median_ns,
+                min_ns: durations.min().into_iter().chain(dropped.map(|it| it.least)).min(),
+                max_ns: durations.max().max(dropped.map(|it| it.greatest)),
+                p99_ns,
+                shape: only_shape,
+                occupancy,
+                verdict: reading
+                    .as_ref()
+                    .and_then(|reading| Verdict::of(reading, occupancy, total)),
+                counters: reading.map(|reading| reading.counters),
+                counters_missing,
+                hottest_line: None,
+                device: key.device,
+                process: key.process.and_then(|process| processes.binary_search(&process).ok()),
+                stream: key.stream,
+                durations,
             };
+            (key.symbol, row)
+        };
         let mut rows: Vec<_> = self
             .groups
             .into_iter()

@@ -21,7 +21,7 @@ mod kernels;
 mod memory;
 mod names;
 mod occupancy;
-mod parallel;
+pub mod parallel;
 mod pass;
 mod report;
 mod rows;

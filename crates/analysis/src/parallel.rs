@@ -3,16 +3,21 @@
 use std::thread;
 
 /// Each thread gets `least` items or more.
-pub fn map<T: Sync, U: Send>(items: &[T], least: usize, of: impl Fn(&T) -> U + Sync) -> Vec<U> {
-    let of_part = |part: &[T]| Vec::from_iter(part.iter().map(&of));
+pub fn map<T: Send, U: Send>(
+    items: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
+    least: usize,
+    of: impl Fn(T) -> U + Sync,
+) -> Vec<U> {
+    let mut items = items.into_iter();
     if items.len() < 2 * least {
-        return of_part(items);
+        return items.map(of).collect();
     }
     let threads = thread::available_parallelism().map_or(1, usize::from).min(items.len() / least);
+    let each = items.len().div_ceil(threads);
     thread::scope(|scope| {
-        let parts = items.chunks(items.len().div_ceil(threads));
-        let started = Vec::from_iter(parts.map(|part| scope.spawn(|| of_part(part))));
-        started.into_iter().flat_map(joined).collect()
+        let parts = (0..threads).map(|_| Vec::from_iter(items.by_ref().take(each)));
+        let start = |part: Vec<T>| scope.spawn(|| Vec::from_iter(part.into_iter().map(&of)));
+        Vec::from_iter(parts.map(start)).into_iter().flat_map(joined).collect()
     })
 }
 

@@ -1,6 +1,6 @@
 //! The kernels' rows, a column at a time: 100,000 rows would mostly repeat their keys.
 
-use kernscope_analysis::KernelRow;
+use kernscope_analysis::{KernelRow, parallel};
 use kernscope_format::demangle;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
@@ -25,11 +25,11 @@ impl Serialize for Columns {
         map.serialize_entry("verdict_title", &Vec::from_iter(titles))?;
         let demangled = rows().take(MOST_IN_FULL).map(|row| demangle(row.symbol.as_bytes(), true));
         map.serialize_entry("demangled", &Vec::from_iter(demangled))?;
-        let bins = rows().enumerate().map(|(place, row)| {
+        let bins = parallel::map(rows().enumerate(), MOST_IN_FULL, |(place, row)| {
             let bins = if place < MOST_IN_FULL { BINS } else { COARSE_BINS };
             Some(row.durations.histogram(bins, row.min_ns?, row.max_ns?))
         });
-        map.serialize_entry("bins", &Vec::from_iter(bins))?;
+        map.serialize_entry("bins", &bins)?;
         map.end()
     }
 }

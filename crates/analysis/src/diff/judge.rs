@@ -61,6 +61,9 @@ impl Times {
     /// The geometric mean, which one disturbed run moves little. A run without it counts as none.
     pub fn nanos(&self) -> [f64; 2] {
         self.sides.each_ref().map(|runs| {
+            if let [only] = runs[..] {
+                return only.nanos;
+            }
             let logs =
                 Vec::from_iter(runs.iter().map(|it| it.nanos.ln()).filter(|it| it.is_finite()));
             let share = logs.len() as f64 / runs.len() as f64;

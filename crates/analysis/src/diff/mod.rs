@@ -26,6 +26,7 @@ const SCHEMA: u32 = 1;
 const SIDES: [&str; 2] = ["before", "after"];
 /// Below it, quantiles lose their precision.
 const LEAST_RISK: f64 = 1e-9;
+const LEAST_FOR_A_THREAD: usize = 5000;
 
 words! {
     Kind {
@@ -127,12 +128,14 @@ impl RunDiff {
         for (family, floor) in [on_device, on_host].into_iter().zip(floors) {
             let (all, usual_spread) =
                 (family.iter().map(weight).sum::<f64>(), usual_spread(&family));
-            for item in family {
+            let judgements = parallel::map(&family, LEAST_FOR_A_THREAD, |item| {
                 // Bonferroni's correction, weighted by time, so that a thousand tiny kernels cost
                 // the large ones nothing. The device and the host have half of the risk each.
-                let risk = (RISK / 2.0 * weight(&item) / all).max(LEAST_RISK);
+                let risk = (RISK / 2.0 * weight(item) / all).max(LEAST_RISK);
                 let standard = Standard { options, risk, floor, usual_spread, cuts, is_partial };
-                let judgement = item.times.judge(standard);
+                item.times.judge(standard)
+            });
+            for (item, judgement) in family.into_iter().zip(judgements) {
                 let may_be_slower =
                     judgement.ratio.is_none_or(|it| it.high > 1.0 + options.threshold);
                 // Or the host's noise would leave every pair of runs inconclusive.

@@ -174,7 +174,7 @@ fn arguments(plain: &str) -> impl Iterator<Item = &str> {
 
 /// Marks each name with a word that few of the others have, or else with its first difference.
 fn mark_apart(same: &mut [Name], width: usize) {
-    let whole = parallel::map(same, NAMES_FOR_A_THREAD, |name| demangled(name.symbol));
+    let whole = parallel::map(&*same, NAMES_FOR_A_THREAD, |name| demangled(name.symbol));
     let split =
         |whole| str::split(whole, |c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
     let words: Vec<Vec<_>> = whole.iter().map(|whole| split(whole).collect()).collect();

@@ -242,7 +242,7 @@ impl<'run> Merger<'run> {
         let all = &self.paths[parent].value.children;
         let mut listed: Vec<_> = all.iter().copied().filter(is_listed).collect();
         if !self.view.is_chronological {
-            listed.sort_by_key(|&node| Reverse(figures(node).longest()));
+            listed.sort_by_cached_key(|&node| Reverse(figures(node).longest()));
         }
         let node = |&node: &u32| {
             let (path, figures) = (&self.paths[node], figures(node));
