@@ -200,6 +200,7 @@ def main() -> None:
             on_gpu if has_gpu else on_cpu
         ):
             benchmark(bench)
+            shutil.rmtree(bench.directory, ignore_errors=True)
 
 
 if __name__ == "__main__":
