@@ -21,6 +21,9 @@ use crate::windows::Scaled;
 
 const LEAST_FOR_A_THREAD: usize = 2000;
 
+/// A kernel's counters or why it has none, in a run that has any.
+type Found = Option<Result<Reading, Missing>>;
+
 /// The statistics are of the timed calls, and absent if there were none.
 #[derive(Debug, Serialize)]
 pub struct KernelRow {
@@ -285,8 +288,8 @@ impl<'a, 'run> Kernels<'a, 'run> {
         }))
     }
 
-    /// Each group's counters, in a run that has any. Exact ones come before sampled ones.
-    fn readings(&self, sampled: &[SampledDevice]) -> Vec<Option<Result<Reading, Missing>>> {
+    /// Each group's. Exact ones come before sampled ones.
+    fn readings(&self, sampled: &[SampledDevice]) -> Vec<Found> {
         let has_counters = !sampled.is_empty() || self.groups.iter().any(|g| g.replayed.count > 0);
         let mixtures = mixtures(sampled, |(process, op, queue)| {
             self.ops[process][op.index()].latest?;
@@ -323,8 +326,8 @@ impl<'a, 'run> Kernels<'a, 'run> {
                     selection.keeps_kernel(symbol) || labels.of(symbol).iter().any(matches)
                 })
         };
-        let row = |(group, extras): (Group<'run>, ((_, Option<Result<Reading, _>>), [_; 2]))| {
-            let ((occupancy, reading), [median_ns, p99_ns]) = extras;
+        let row = |(group, extras): (Group<'run>, _)| {
+            let ((occupancy, reading), [median_ns, p99_ns]): ((_, Found), [_; 2]) = extras;
             let (calls, total_ns) = group.whole();
             let Group { key, only_shape, durations, untimed, replayed, scaled, dropped, .. } =
                 group;
