@@ -94,7 +94,7 @@ impl Clock {
                 }
             }
         }
-        let miss = (stretch.periods[0].end - stretch.periods[0].start) / 4.0;
+        let miss = stretch.period() / 4.0;
         if misfit(offset - miss).min(misfit(offset + miss)) > LEAST_CONTRAST * least + 1e-3 {
             self.findings.push((time, offset));
         }
@@ -110,9 +110,13 @@ fn misfit_of(stretch: &Stretch) -> impl Fn(f64) -> f64 {
         let unknown = *unknowns.entry((call.shape, length)).or_insert(next);
         Piece { start: call.start, end: call.end, unknown }
     });
-    let pieces: Vec<_> = pieces.collect();
+    // Another program's work in these would otherwise pull the calls towards it.
+    let (mut pieces, unknown) = (pieces.collect::<Vec<_>>(), unknowns.len() as u32);
+    let gaps = stretch.gaps().filter(|gap| stretch.is_brief(gap));
+    pieces.extend(gaps.map(|gap| Piece { start: gap.start, end: gap.end, unknown }));
+    pieces.sort_by(|a, b| a.start.total_cmp(&b.start));
     move |offset| {
-        let mut equations = Equations::new(unknowns.len());
+        let mut equations = Equations::new(unknowns.len() + 1);
         equations.extend(&stretch.periods, &pieces, |_| offset);
         equations.rough_residuals(16).iter().map(|residual| residual.map(f64::abs).sum()).sum()
     }

@@ -10,9 +10,10 @@ use faer::{Mat, Par};
 use kernscope_format::Counter;
 
 use super::equations::Equations;
+use super::gaps::Gap;
 use super::lanes::Lanes;
 use super::stretches::Kept;
-use super::unknowns::{IDLE, Unknowns};
+use super::unknowns::Unknowns;
 
 pub const TRIALS: usize = 32;
 /// The noise to expect of a period until residuals show otherwise, and the least that it can be.
@@ -50,10 +51,8 @@ impl Fit {
         let equations_of = |has_phases, errors: f64| {
             let mut equations = Equations::new(unknowns.all.len());
             for (index, stretch) in kept.stretches.iter().enumerate() {
-                let (line, pieces) = (
-                    kept.clock.around(stretch.middle()),
-                    unknowns.pieces(index, stretch, has_phases),
-                );
+                let (line, pieces) =
+                    (kept.clock.around(stretch.middle()), unknowns.pieces(kept, index, has_phases));
                 equations.extend(&stretch.periods, &pieces, |at| line.at(at) + errors * line.error);
             }
             equations
@@ -133,8 +132,10 @@ fn noise(whole: &Equations, residuals: &[Lanes]) -> (Vec<f64>, Vec<f64>) {
             let [squares, time, periods] = sums[unknown as usize];
             seen += f64::from(share) * squares / time;
             let ignorance = ASSUMED_PERIODS / (periods + ASSUMED_PERIODS);
-            assumed +=
-                f64::from(share) * ASSUMED_NOISE.powi(2) * ignorance * f64::from(unknown != IDLE);
+            assumed += match Gap::ALL.get(unknown as usize) {
+                Some(gap) => (f64::from(share) * gap.noise()).powi(2),
+                None => f64::from(share) * ASSUMED_NOISE.powi(2) * ignorance,
+            };
         }
         (1.0 / (seen + assumed), assumed.sqrt())
     };

@@ -9,6 +9,7 @@ mod equations;
 mod exact;
 mod figures;
 mod fit;
+mod gaps;
 mod lanes;
 mod sampled;
 mod stretches;

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use kernscope_format::{Counter, Event, Merge, Nanos, OpId, QueueId, Sample, Time, Work};
 
@@ -15,8 +16,10 @@ const MOST_CALLS: usize = 1 << 14;
 /// How many calls and periods the kept stretches may hold. It bounds a fit's time and memory.
 const BUDGET: usize = 600_000;
 const MARGIN_NS: f64 = REACH_NS + 500e3;
+/// A shorter gap is still part of the work around it.
+const LEAST_GAP_NS: f64 = 50e3;
 /// A period is free of work only if none comes this near.
-const CLEARANCE_NS: f64 = 200e3;
+pub const CLEARANCE_NS: f64 = 200e3;
 /// More than a display's refresh causes, and less than one busy core of the largest GPU.
 const LEAST_RESIDENT: f64 = 0.003;
 const LEAST_BANDWIDTH: f64 = 0.02;
@@ -67,6 +70,31 @@ impl Stretch {
         self.bounds().0.midpoint(self.bounds().1)
     }
 
+    pub fn period(&self) -> f64 {
+        self.periods[0].end - self.periods[0].start
+    }
+
+    /// The time, on the records' clock, of which it has every call.
+    pub fn reach(&self, clock: &Clock) -> Range<f64> {
+        let ((from, until), line) = (self.bounds(), clock.around(self.middle()));
+        from + line.at(from) - MARGIN_NS..until + line.at(until) + MARGIN_NS
+    }
+
+    /// The times between calls, and those before the first and after the last.
+    pub fn gaps(&self) -> impl Iterator<Item = Range<f64>> {
+        let calls = self.calls.iter().map(|call| (call.start, call.end));
+        let gaps =
+            calls.chain([(f64::MAX, f64::MAX)]).scan(f64::MIN, |busy_until, (start, end)| {
+                Some(std::mem::replace(busy_until, busy_until.max(end))..start)
+            });
+        gaps.filter(|gap| gap.end - gap.start > LEAST_GAP_NS)
+    }
+
+    /// Whether a gap may have no period that is free of work.
+    pub fn is_brief(&self, gap: &Range<f64>) -> bool {
+        gap.end - gap.start < 2.0 * (self.period() + CLEARANCE_NS)
+    }
+
     fn size(&self) -> usize {
         self.periods.len() + self.calls.len()
     }
@@ -78,7 +106,10 @@ pub struct Kept {
     /// Whether some had to be left out.
     pub is_thinned: bool,
     pub clock: Clock,
-    /// Of all periods, kept or not, in which the device worked and no record says so.
+    /// The periods, kept or not, in which the device worked and no record says so. They are on the
+    /// records' clock, and joined where they follow each other.
+    pub unexplained: Vec<Range<f64>>,
+    /// Of those between the first work and the last.
     pub unexplained_time: Nanos,
     pub unexplained_bytes: f64,
 }
@@ -219,7 +250,6 @@ impl Cutter<'_> {
         }
     }
 
-    /// Not before the first work, when the driver itself clears memory and loads code.
     fn count_unexplained(&mut self, stretch: &Stretch) {
         let (line, span) = (self.kept.clock.around(stretch.middle()), &self.census.span);
         let (mut coming, mut busy_until) = (stretch.calls.iter().peekable(), f64::MIN);
@@ -229,10 +259,16 @@ impl Cutter<'_> {
                 busy_until = busy_until.max(call.end);
             }
             let bandwidth = rates[Counter::ReadBytes] + rates[Counter::WriteBytes];
-            if busy_until < start - CLEARANCE_NS
-                && span.contains(&Time(start as u64))
-                && (rates[Counter::Resident] > LEAST_RESIDENT || bandwidth > LEAST_BANDWIDTH)
-            {
+            let works = rates[Counter::Resident] > LEAST_RESIDENT || bandwidth > LEAST_BANDWIDTH;
+            if !works || busy_until >= start - CLEARANCE_NS {
+                continue;
+            }
+            match self.kept.unexplained.last_mut() {
+                Some(last) if start < last.end + CLEARANCE_NS => last.end = end,
+                _ => self.kept.unexplained.push(start..end),
+            }
+            // Before the first work, the driver itself clears memory and loads code.
+            if span.contains(&Time(start as u64)) {
                 self.kept.unexplained_time += Nanos((end - start) as u64);
                 self.kept.unexplained_bytes +=
                     bandwidth * (end - start) * self.bytes_per_nanosecond;

@@ -9,19 +9,16 @@ use foldhash::HashMap;
 
 use super::census::Census;
 use super::equations::Piece;
-use super::stretches::{Call, Stretch};
+use super::gaps::{self, Gap};
+use super::stretches::{Call, Kept, Stretch};
 
 /// Factoring takes the cube of this in time, and its square in memory.
 const MOST_UNKNOWNS: usize = 4096;
-/// A shorter gap is still part of the work around it.
-const LEAST_IDLE_NS: f64 = 50e3;
 /// Phases end at these times from a call's start, and begin at them before its end.
 const PHASE_EDGES_NS: [f64; 3] = [8e3, 40e3, 200e3];
 const PHASE_SPREAD: f64 = 0.12;
 
-pub const ROOT: u32 = 0;
-/// What the device does between calls.
-pub const IDLE: u32 = 1;
+const ROOT: u32 = Gap::ALL.len() as u32;
 
 struct Level {
     /// How far a rate is expected to be from its parent's: a standard deviation.
@@ -81,7 +78,8 @@ impl Unknowns {
     pub fn choose(stretches: &[Stretch], census: &Census, period: f64) -> Self {
         let (mut nodes, leaves) = tree(stretches, census);
         let apart = |spread| Unknown { spread, ..Unknown::default() };
-        let mut new = Self { all: vec![apart(0.5), apart(0.05)], places: Vec::new() };
+        let all = Gap::ALL.into_iter().map(Gap::spread).chain([0.5]).map(apart).collect();
+        let mut new = Self { all, places: Vec::new() };
         new.admit(&mut nodes, period);
         let place = |&leaf: &u32| {
             let Node { unknown, pooled_spread, .. } = nodes[leaf as usize];
@@ -150,13 +148,10 @@ impl Unknowns {
     }
 
     /// Of the stretch with this index, with or without the phases, sorted by start.
-    pub fn pieces(&self, index: usize, stretch: &Stretch, has_phases: bool) -> Vec<Piece> {
-        let (mut pieces, mut busy_until) = (Vec::new(), f64::MIN);
+    pub fn pieces(&self, kept: &Kept, index: usize, has_phases: bool) -> Vec<Piece> {
+        let stretch = &kept.stretches[index];
+        let mut pieces = gaps::pieces(kept, stretch);
         for (call, &Place { unknown, .. }) in stretch.calls.iter().zip(&self.places[index]) {
-            if call.start - busy_until > LEAST_IDLE_NS {
-                pieces.push(Piece { start: busy_until, end: call.start, unknown: IDLE });
-            }
-            busy_until = busy_until.max(call.end);
             let at = |share: f64| call.start + share * call.duration();
             let piece = |(unknown, from, until)| Piece { start: at(from), end: at(until), unknown };
             match has_phases {
@@ -164,7 +159,6 @@ impl Unknowns {
                 false => pieces.push(piece((unknown, 0.0, 1.0))),
             }
         }
-        pieces.push(Piece { start: busy_until, end: f64::MAX, unknown: IDLE });
         pieces.sort_by(|a, b| a.start.total_cmp(&b.start));
         pieces
     }

@@ -1,6 +1,8 @@
 //! Attribution, from a run directory to a report.
 
+mod disturbed;
 mod generated;
+mod gpu;
 mod recordings;
 
 use kernscope_analysis::{Estimate, Figure, KernelRow, Report, Selection};
