@@ -1,7 +1,8 @@
 //! Hardware counters for each kernel (see `docs/counters.md`).
 //!
 //! Samples of the whole device are put down to kernels in these steps: a [`census`], a choice of
-//! [`stretches`] with their [`clock`], a choice of [`unknowns`], and their [`fit`].
+//! [`stretches`] with their [`clock`], a choice of [`unknowns`] for calls and [`gaps`], and their
+//! [`fit`].
 
 mod census;
 mod clock;
