@@ -254,7 +254,7 @@ MIXED = f"""
 """
 
 
-@pytest.mark.parametrize("env", [{}, {"STANDIN_UNPRIVILEGED": 1}])
+@pytest.mark.parametrize("env", [{}, {"STANDIN_UNPRIVILEGED": 1}, {"STANDIN_HELD_UP": 3}])
 def test_counters_go_to_each_kernel(hip, env):
     run = hip(MIXED, "--counters", **env)
     for kernel, figures in {

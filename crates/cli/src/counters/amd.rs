@@ -1,5 +1,6 @@
 //! AMD's counters, which count on until they are asked. So a thread asks on a period.
 
+use std::collections::VecDeque;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -61,12 +62,17 @@ impl Polled {
         let ((sender, readings), (running, stopped)) = (channel(), channel::<()>());
         let thread = thread::Builder::new().spawn(move || {
             let rest = |since: Time| Duration::from_nanos((since + period - Time::now()).0);
-            while stopped.recv_timeout(rest(last.0)) == Err(RecvTimeoutError::Timeout) {
-                let (start, before) = last;
-                last = match read(&mut counting) {
+            let (mut asked, mut pace) = (last.0, Pace::default());
+            while stopped.recv_timeout(rest(asked)) == Err(RecvTimeoutError::Timeout) {
+                let reading = match read(&mut counting) {
                     Ok(reading) => reading,
                     Err(error) => return drop(sender.send(Err(error))),
                 };
+                asked = reading.0;
+                if pace.is_held_up(Time::now() - asked, period) {
+                    continue;
+                }
+                let (start, before) = std::mem::replace(&mut last, reading);
                 let values = counting.between(before, last.1);
                 let sample = values.map(|values| Sample::new(start, last.0 - start, values));
                 let _ = sender.send(Ok((last.0, sample)));
@@ -85,6 +91,21 @@ impl Polled {
 fn read(counting: &mut Counting) -> Result<(Time, Totals), Error> {
     let asked = Time::now();
     counting.read().map(|totals| (asked, totals))
+}
+
+/// How long the latest readings took.
+#[derive(Default)]
+struct Pace(VecDeque<Nanos>);
+
+impl Pace {
+    const REMEMBERED: usize = 8;
+
+    /// Nothing says when such a reading was made. Its counts are left to the next sample.
+    fn is_held_up(&mut self, took: Nanos, period: Nanos) -> bool {
+        self.0.truncate(Self::REMEMBERED - 1);
+        self.0.push_front(took);
+        self.0.iter().any(|&other| took > other + other + Nanos(period.0 / 10))
+    }
 }
 
 impl Sampler for Polled {

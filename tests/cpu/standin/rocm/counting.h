@@ -35,6 +35,9 @@ CALL(create_counter_config, R(agent_id), R(counter_id)* all, size_t count, R(cou
 DONE
 CALL(query_record_counter_id, R(counter_instance_id) instance, R(counter_id)* id) id->handle = instance / INSTANCES; DONE
 CALL(sample_device_counting_service, R(context_id) id, R(user_data), R(counter_flag), R(counter_record)* records, size_t* count)
+  // STANDIN_HELD_UP=N delays every Nth reading, as a busy host would.
+  static thread_local long readings;
+  if (const long every = setting("STANDIN_HELD_UP", 0); every && ++readings % every == 0) usleep(1000);
   const uint64_t time = now();
   if (!is_on[id.handle]) return FAILURE(CONTEXT_NOT_STARTED);
   const Meter& meter = meters.at(id.handle);
@@ -45,6 +48,7 @@ CALL(sample_device_counting_service, R(context_id) id, R(user_data), R(counter_f
   double totals[COUNTERS] = {};
   Launched all[2048];
   const int file = open(getenv("STANDIN_ACTIVITY"), O_RDONLY);
+  flock(file, LOCK_SH);
   for (long i = 0, known = read(file, all, sizeof all) / long(sizeof *all); i < known; i++) {
     const double nanos = double(std::min(all[i].end, time)) - std::max(all[i].start, meter.since);
     if (nanos > 0 && FIRST_GPU + 1 - all[i].device == meter.agent)

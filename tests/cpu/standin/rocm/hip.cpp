@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <elf.h>
 #include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -146,9 +147,12 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned blocks, unsign
   launch.device = current, launch.blocks = blocks, launch.threads = threads;
   memcpy(launch.rates, standin_rates, sizeof standin_rates);
   const long nanos = function->name == "kernscope_empty_cache" ? 16l * blocks * threads / standin_rates[4] : standin_nanos;
+  // Locked, or a reading could miss a kernel that has begun, and the next one would count it.
+  const int activity = open(getenv("STANDIN_ACTIVITY") ?: "/dev/null", O_WRONLY | O_CREAT | O_APPEND, 0600);
+  flock(activity, LOCK_EX);
   launch.start = std::max(now() + 5000, busy_until[current] + 1000), busy_until[current] = launch.end = launch.start + nanos;
   TELL(queued, &launch);
-  if (getenv("STANDIN_ACTIVITY")) std::ofstream(getenv("STANDIN_ACTIVITY"), std::ios::app).write((char*)&launch, sizeof launch);
+  if (write(activity, &launch, sizeof launch) < 0 || flock(activity, LOCK_UN) || close(activity)) abort();
   TELL(launched, &launch);
   return hipSuccess;
 }

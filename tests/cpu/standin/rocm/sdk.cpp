@@ -3,6 +3,7 @@
 // STANDIN_FAIL=FUNCTION=CODE makes a call fail.
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <atomic>
