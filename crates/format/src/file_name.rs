@@ -4,6 +4,8 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::hotspots::Attachment;
 use crate::identity::Identity;
@@ -65,9 +67,13 @@ impl fmt::Display for FileName<'_> {
     }
 }
 
-pub fn stem(identity: &Identity) -> String {
+/// A new one each time: the threads that sample several GPUs can read the same nanosecond.
+pub fn new_stem(identity: &Identity) -> String {
+    static LATEST: AtomicU64 = AtomicU64::new(0);
+    let after = |latest: u64| identity.since_unix_ns.max(latest.wrapping_add(1));
+    let time = after(LATEST.update(Relaxed, Relaxed, after));
     let host = identity.host.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-    format!("{host}-{}-{:x}", identity.pid, identity.since_unix_ns)
+    format!("{host}-{}-{time:x}", identity.pid)
 }
 
 /// Whether kernscope makes files of this name in a run directory.

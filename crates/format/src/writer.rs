@@ -79,7 +79,7 @@ impl Writer {
     pub fn new(directory: PathBuf, identity: Identity) -> Self {
         Self {
             directory,
-            stem: file_name::stem(&identity),
+            stem: file_name::new_stem(&identity),
             segment_limit: SEGMENT_BYTES,
             sequence: 0,
             segment_bytes: 0,

@@ -183,3 +183,11 @@ fn a_newer_format_is_refused_by_its_version() {
     let error = Run::open(directory.path()).err().unwrap();
     assert!(error.to_string().contains("format version 9"), "{error}");
 }
+
+#[test]
+fn writers_that_one_process_starts_at_the_same_instant_lose_nothing() {
+    let directory = tempfile::tempdir().unwrap();
+    (0..2).for_each(|_| write(directory.path(), 1, u64::MAX, &[steady(5)]));
+    let run = Run::open(directory.path()).unwrap();
+    assert_eq!((run.processes.len(), read(&run).0.len()), (2, 10));
+}
