@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::time::{self, Time};
+use crate::time::Time;
 
 /// A rank and the job's size, in order of precedence: `torchrun` under `srun` sets both the first
 /// and the last. A batch script has `SLURM_NTASKS` too, though it is no task of a step.
@@ -39,6 +39,7 @@ impl Identity {
         let number = |name| std::env::var(name).ok()?.parse().ok();
         let place =
             RANK_VARIABLES.iter().find_map(|(rank, size)| Some((number(rank)?, number(size))));
+        let (since, since_unix_ns) = Time::now_with_unix_ns();
         Self {
             host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             boot: line("/proc/sys/kernel/random/boot_id"),
@@ -47,8 +48,8 @@ impl Identity {
             program: line("/proc/self/comm"),
             rank: place.map(|(rank, _)| rank),
             ranks: place.and_then(|(_, size)| size),
-            since: Time::now(),
-            since_unix_ns: time::unix_ns(),
+            since,
+            since_unix_ns,
         }
     }
 

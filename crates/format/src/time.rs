@@ -40,6 +40,14 @@ impl Time {
         Self(read(ClockId::Monotonic))
     }
 
+    /// With the same instant in nanoseconds since 1970. It takes the quickest of several tries,
+    /// since a page fault or another task can come between the two clocks.
+    pub fn now_with_unix_ns() -> (Self, u64) {
+        let tries = [(); 3].map(|()| (Self::now(), unix_ns(), Self::now()));
+        let quickest = tries.into_iter().min_by_key(|&(before, _, after)| after - before);
+        quickest.map(|(before, unix_ns, _)| (before, unix_ns)).unwrap_or_default()
+    }
+
     #[inline]
     pub fn shifted(self, offset: i64) -> Self {
         Self(self.0.saturating_add_signed(offset))

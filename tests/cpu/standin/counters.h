@@ -53,6 +53,16 @@ static size_t profile_launch(uintptr_t context, const Activity& activity) {
   return 0;
 }
 
+// A pause between the two clocks can only make it seem smaller.
+static uint64_t wall_lead() {
+  uint64_t most = 0;
+  for (int i = 0; i < 5; i++) {
+    const uint64_t wall = now(CLOCK_REALTIME);
+    most = std::max(most, wall - now());
+  }
+  return most;
+}
+
 extern "C" {
 CALL(cuptiProfilerInitialize, CUpti_Profiler_Initialize_Params) is_initialised = true; DONE
 CALL(cuptiDeviceGetChipName, CUpti_Device_GetChipName_Params) REQUIRE(is_initialised) p->pChipName = "GH100"; DONE
@@ -144,7 +154,7 @@ CALL(cuptiPmSamplingDecodeData, CUpti_PmSampling_DecodeData_Params)
 DONE
 CALL(cuptiPmSamplingGetCounterDataInfo, CUpti_PmSampling_GetCounterDataInfo_Params) p->numCompletedSamples = ((const Image*)p->pCounterDataImage)->count; DONE
 CALL(cuptiPmSamplingCounterDataGetSampleInfo, CUpti_PmSampling_CounterData_GetSampleInfo_Params)
-  static const uint64_t to_wall = now(CLOCK_REALTIME) - now() + setting("STANDIN_CLOCK_ERROR", 0);
+  static const uint64_t to_wall = wall_lead() + setting("STANDIN_CLOCK_ERROR", 0);
   const Activity& sample = ((const Image*)p->pCounterDataImage)->entries[p->sampleIndex];
   p->startTimestamp = sample.start + to_wall, p->endTimestamp = sample.end + to_wall;
 DONE

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use kernscope_format::{Counter, Device, Nanos, Sample, Sampling, Time};
@@ -106,13 +105,13 @@ impl PmSamples {
         let (standard, plan) = Standard::plan(&chip).map_err(explained)?;
         let counters = Counter::ALL.into_iter().filter(|&it| standard.has()[it as usize]).collect();
         let source = PmSampler::start(plan, gpu.ordinal, period.0).map_err(explained)?;
-        let (now, wall) = (Time::now(), SystemTime::now().duration_since(UNIX_EPOCH)?);
+        let (now, wall) = Time::now_with_unix_ns();
         Ok(Self {
             source,
             standard,
             warp_slots: own.warp_slots,
             sampling: Sampling { period, counters },
-            offset: now.0.wrapping_sub(wall.as_nanos() as u64) as i64,
+            offset: now.0.wrapping_sub(wall) as i64,
             until: Time(0),
             has_overflowed: false,
         })
