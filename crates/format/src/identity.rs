@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::time::Time;
+use crate::time::{Time, unix_ns};
 
 /// A rank and the job's size, in order of precedence: `torchrun` under `srun` sets both the first
 /// and the last. A batch script has `SLURM_NTASKS` too, though it is no task of a step.
@@ -39,7 +39,7 @@ impl Identity {
         let number = |name| std::env::var(name).ok()?.parse().ok();
         let place =
             RANK_VARIABLES.iter().find_map(|(rank, size)| Some((number(rank)?, number(size))));
-        let (since, since_unix_ns) = Time::now_with_unix_ns();
+        let (since, since_unix_ns) = Time::now_with(unix_ns);
         Self {
             host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             boot: line("/proc/sys/kernel/random/boot_id"),

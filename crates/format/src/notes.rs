@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::counters::Counter;
 use crate::identity::Identity;
 use crate::records::DeviceId;
-use crate::time::{Nanos, Time};
+use crate::time::{Nanos, Time, unix_ns};
 use crate::windows::{Capture, Coverage};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -203,7 +203,7 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     pub fn now(good_until: Time, dropped: u64, closed: bool) -> Self {
-        let ((time, unix_ns), coverage) = (Time::now_with_unix_ns(), Coverage::Whole);
+        let ((time, unix_ns), coverage) = (Time::now_with(unix_ns), Coverage::Whole);
         Self { time, unix_ns, good_until, dropped, closed, coverage, obeyed: 0 }
     }
 }

@@ -40,12 +40,14 @@ impl Time {
         Self(read(ClockId::Monotonic))
     }
 
-    /// With the same instant in nanoseconds since 1970. It takes the quickest of several tries,
-    /// since a page fault or another task can come between the two clocks.
-    pub fn now_with_unix_ns() -> (Self, u64) {
-        let tries = [(); 3].map(|()| (Self::now(), unix_ns(), Self::now()));
-        let quickest = tries.into_iter().min_by_key(|&(before, _, after)| after - before);
-        quickest.map(|(before, unix_ns, _)| (before, unix_ns)).unwrap_or_default()
+    /// With the same instant on another clock. It is the tightest of a few tries, since any one
+    /// may be interrupted.
+    pub fn now_with(other: impl Fn() -> u64) -> (Self, u64) {
+        let attempt = |_| {
+            let (before, time, after) = (other(), Self::now(), other());
+            (after.wrapping_sub(before), (time, before.midpoint(after)))
+        };
+        std::array::from_fn::<_, 4, _>(attempt).into_iter().min().unwrap_or_default().1
     }
 
     #[inline]

@@ -25,17 +25,13 @@ impl Ticker {
         if self.counts_cycles { unsafe { std::arch::x86_64::_rdtsc() } } else { Time::now().0 }
     }
 
-    /// The tightest of a few tries, since any one may be interrupted.
     fn pair(self) -> Pair {
-        let attempt = |_| {
-            let (before, time, after) = (self.read(), Time::now(), self.read());
-            (after.wrapping_sub(before), Pair { ticks: before.midpoint(after), time })
-        };
-        std::array::from_fn::<_, 4, _>(attempt).into_iter().min().unwrap_or_default().1
+        let (time, ticks) = Time::now_with(|| self.read());
+        Pair { ticks, time }
     }
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 struct Pair {
     ticks: u64,
     time: Time,

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use kernscope_format::{Counter, Device, Nanos, Sample, Sampling, Time};
+use kernscope_format::{Counter, Device, Nanos, Sample, Sampling, Time, unix_ns};
 use kernscope_vendor::Error;
 use kernscope_vendor::cuda::{Attribute, Driver};
 use kernscope_vendor::cupti::metrics::{Chip, Collector};
@@ -105,7 +105,7 @@ impl PmSamples {
         let (standard, plan) = Standard::plan(&chip).map_err(explained)?;
         let counters = Counter::ALL.into_iter().filter(|&it| standard.has()[it as usize]).collect();
         let source = PmSampler::start(plan, gpu.ordinal, period.0).map_err(explained)?;
-        let (now, wall) = Time::now_with_unix_ns();
+        let (now, wall) = Time::now_with(unix_ns);
         Ok(Self {
             source,
             standard,
